@@ -1,0 +1,96 @@
+// Package backoff says how long to wait before the next attempt.
+//
+// Back-offs are immutable and safe for concurrent use: nothing carries over
+// from one execution to the next. Waits saturate at their maximum for any
+// attempt number. Jitter applies after that cap and never exceeds it, so both
+// the first waits and the capped ones spread out. Constructors panic on an
+// impossible argument, with a message that names it.
+package backoff
+
+import (
+	"math"
+	"time"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/internal/engine"
+	"github.com/retry/retry/internal/must"
+)
+
+// stock is a back-off that a template can run without reading the clock.
+type stock = engine.BackOff[retry.Failure, time.Duration]
+
+// Default is ExponentialRandom(100*time.Millisecond, 2, 30*time.Second).
+func Default() retry.BackOff { return ExponentialRandom(100*time.Millisecond, 2, 30*time.Second) }
+
+// None does not wait. Unlike a nil BackOff, it also overrides the default of
+// an adapter.
+func None() retry.BackOff { return Fixed(0) }
+
+// Fixed always waits d.
+func Fixed(d time.Duration) retry.BackOff {
+	must.Be(d >= 0, "backoff.Fixed", "d", "at least 0", d)
+	return stock(func(retry.Failure) time.Duration { return d })
+}
+
+// Linear waits initial, then step longer each time, up to max.
+func Linear(initial, step, max time.Duration) retry.BackOff {
+	const constructor = "backoff.Linear"
+	must.Be(initial >= 0, constructor, "initial", "at least 0", initial)
+	must.Be(step > 0, constructor, "step", "positive", step)
+	must.Be(max >= initial, constructor, "max", "at least initial", max)
+	return stock(func(f retry.Failure) time.Duration {
+		steps := time.Duration(earlierFailures(f))
+		if steps > (max-initial)/step {
+			return max
+		}
+		return initial + steps*step
+	})
+}
+
+// Exponential waits initial, then multiplier times longer each time, up to
+// max. Clients that fail together retry together; [ExponentialRandom] does not
+// have that fault.
+func Exponential(initial time.Duration, multiplier float64, max time.Duration) retry.BackOff {
+	return exponential("backoff.Exponential", initial, multiplier, max)
+}
+
+// ExponentialRandom waits a uniformly random time in [d/2, d], where d is the
+// wait of [Exponential].
+func ExponentialRandom(initial time.Duration, multiplier float64, max time.Duration) retry.BackOff {
+	return EqualJitter(exponential("backoff.ExponentialRandom", initial, multiplier, max))
+}
+
+func exponential(constructor string, initial time.Duration, multiplier float64, limit time.Duration) retry.BackOff {
+	must.Be(initial > 0, constructor, "initial", "positive", initial)
+	must.Be(multiplier > 1 && !math.IsInf(multiplier, 0), constructor, "multiplier", "finite and above 1", multiplier)
+	must.Be(limit >= initial, constructor, "max", "at least initial", limit)
+	return stock(func(f retry.Failure) time.Duration {
+		// Only the growth goes through a float, which cannot hold every
+		// duration. It is compared before it is converted, and may be +Inf.
+		growth := math.Round(float64(initial) * (math.Pow(multiplier, float64(earlierFailures(f))) - 1))
+		if growth >= float64(limit-initial) {
+			return limit
+		}
+		return initial + time.Duration(growth)
+	})
+}
+
+// Func waits wait(n) after the nth failed attempt, counting from 1. A function
+// that needs the error or the last wait can be a [retry.BackOffFunc].
+func Func(wait func(attempt int) time.Duration) retry.BackOff {
+	must.Have(wait != nil, "backoff.Func", "wait")
+	return stock(func(f retry.Failure) time.Duration { return max(wait(f.Attempt), 0) })
+}
+
+func earlierFailures(f retry.Failure) int { return max(f.Attempt, 1) - 1 }
+
+// over returns wait as a back-off that calls the given ones. If a user wrote
+// one of those it may read the elapsed time, so the result is not stock either.
+func over(wait func(retry.Failure) time.Duration, inner ...retry.BackOff) retry.BackOff {
+	for _, b := range inner {
+		if _, ok := b.(stock); !ok {
+			return retry.BackOffFunc(wait)
+		}
+	}
+	return stock(wait)
+}

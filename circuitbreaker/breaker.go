@@ -1,0 +1,121 @@
+// Package circuitbreaker stops calls to something that keeps failing, so that
+// it can recover.
+//
+// A [Breaker] starts closed. It opens after enough failures and refuses calls
+// for a while. Then it is half-open: it lets a probe through, which closes it
+// or opens it again. It starts no goroutine, and changes state when it is used.
+//
+// Retryable errors, timeouts, deadlines and panics count as failures. A
+// cancellation, a snooze, and a permanent or non-retryable error count neither
+// way.
+package circuitbreaker
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/internal/engine"
+	"github.com/retry/retry/internal/guard"
+	"github.com/retry/retry/internal/marker"
+	"github.com/retry/retry/internal/must"
+)
+
+// ErrOpen matches, with [errors.Is], the error of a call that a breaker refused.
+var ErrOpen = errors.New("circuit breaker is open")
+
+// State is the position of a breaker. The values are stable, and fit to use as
+// metric labels.
+type State string
+
+// The states.
+const (
+	// Closed admits every call.
+	Closed State = "closed"
+	// Open refuses every call.
+	Open State = "open"
+	// HalfOpen admits probes only.
+	HalfOpen State = "half_open"
+)
+
+// A Change is a breaker's move from one state to another.
+type Change struct {
+	// Name is the breaker's Config.Name.
+	Name string
+	// From and To are the states before and after.
+	From, To State
+	// Err is the failure that opened the breaker, if To is [Open].
+	Err error
+}
+
+// A Breaker counts the attempts of everything that shares it. Make one with
+// [New]. It is safe for concurrent use.
+//
+// Use a breaker at one level only. Nested inside itself, it would refuse its
+// own probe.
+type Breaker struct {
+	machine machine
+	// gate serves the calls of Execute that find the breaker not closed, so
+	// that they wait and fail exactly as under any other template.
+	gate retry.Template
+}
+
+// New returns a closed breaker. It panics if a field of config is out of range.
+func New(config Config) *Breaker {
+	b := new(Breaker)
+	b.machine.init(config.withDefaults("circuitbreaker.New"))
+	once := retry.PolicyFunc(func(retry.Failure) retry.Verdict { return retry.Verdict{Stop: retry.Exhausted} })
+	b.gate = retry.Template{Name: config.Name, Policy: b.Policy(once), NoAttemptContext: true}
+	return b
+}
+
+// Policy returns a policy that decides like delegate, and puts every attempt
+// through the breaker. The breaker guards the whole template, wherever this
+// policy stands in it.
+func (b *Breaker) Policy(delegate retry.Policy) retry.Policy {
+	must.Have(delegate != nil, "Breaker.Policy", "delegate")
+	must.Have(b.machine.config.Failures > 0, "Breaker.Policy", "the Breaker from New")
+	return engine.Guarded(&b.machine, "circuit breaker", delegate)
+}
+
+// State returns the breaker's state now.
+func (b *Breaker) State() State { return b.machine.current(time.Now()) }
+
+var errPanicked = errors.New("circuitbreaker: the operation panicked")
+
+// Execute calls op once through the breaker, with no retry, and returns its
+// error as it is. If op was not called, because the breaker refused or ctx had
+// ended, the error is a [*retry.Error].
+func (b *Breaker) Execute(ctx context.Context, op func(ctx context.Context) error) error {
+	ticket, closed := b.machine.closedTicket()
+	if !closed || ctx.Err() != nil {
+		return b.executeGated(ctx, op)
+	}
+	outcome, err := guard.Failure, errPanicked
+	defer func() { b.machine.Report(time.Time{}, ticket, outcome, err) }()
+	if err = op(ctx); err == nil {
+		outcome = guard.Success
+	} else {
+		outcome = guard.Judge(err, marker.Of(err), ctx.Err(), true)
+	}
+	return err
+}
+
+func (b *Breaker) executeGated(ctx context.Context, op func(ctx context.Context) error) error {
+	must.Have(b.gate.Policy != nil, "Breaker.Execute", "the Breaker from New")
+	var result error
+	called := false
+	refusal := b.gate.Execute(ctx, func(ctx context.Context) error {
+		called, result = true, op(ctx)
+		if marker.Of(result).Kind == marker.Snooze {
+			// The snooze is the caller's to serve. Either mark counts neither way.
+			return retry.Permanent(result)
+		}
+		return result
+	})
+	if called {
+		return result
+	}
+	return refusal
+}

@@ -1,0 +1,63 @@
+package circuitbreaker
+
+import (
+	"cmp"
+	"time"
+
+	"github.com/retry/retry/classifier"
+	"github.com/retry/retry/internal/must"
+)
+
+// Config says when a [Breaker] opens and closes. Zero fields take their
+// defaults.
+type Config struct {
+	// Name appears in each [Change]. A [Group] sets it to the key.
+	Name string
+	// Failures is how many failed attempts in a row open the breaker. The
+	// default is 5. To go by FailureRate alone, set it above Window.
+	Failures int
+	// FailureRate, if set, also opens the breaker when at least this share, up
+	// to 1, of the last Window attempts have failed.
+	FailureRate float64
+	// Window is how many attempts FailureRate is taken over. The rate does not
+	// apply until that many have been seen. The default is 20.
+	Window int
+	// OpenTimeout is how long the breaker stays open before it lets a probe
+	// through; refused calls do not extend it. A probe that has not ended after
+	// this long makes room for another. The default is 5 seconds.
+	OpenTimeout time.Duration
+	// ResetTimeout is how long after the latest failure a closed breaker
+	// forgets its failures. The default is 20 seconds.
+	ResetTimeout time.Duration
+	// Probes is how many calls a half-open breaker admits, all of which must
+	// succeed for it to close. The default is 1.
+	Probes int
+	// Match, if set, narrows the errors that count as failures. One that it
+	// rejects counts as a success: the other side did answer.
+	Match classifier.Classifier
+	// Wait makes callers wait until the breaker admits them, within their time
+	// limits, instead of failing at once.
+	Wait bool
+	// OnChange, if set, hears every change of state, in order and one at a
+	// time. It runs under no lock, on the goroutine of one of the breaker's
+	// callers.
+	OnChange func(Change)
+}
+
+// maxWindow bounds a breaker's memory, at one byte per attempt.
+const maxWindow = 1 << 20
+
+func (c Config) withDefaults(constructor string) Config {
+	must.Be(c.Failures >= 0, constructor, "Failures", "at least 0", c.Failures)
+	must.Be(c.FailureRate >= 0 && c.FailureRate <= 1, constructor, "FailureRate", "from 0 to 1", c.FailureRate)
+	must.Be(c.Window >= 0 && c.Window <= maxWindow, constructor, "Window", "from 0 to 1048576", c.Window)
+	must.Be(c.OpenTimeout >= 0, constructor, "OpenTimeout", "at least 0", c.OpenTimeout)
+	must.Be(c.ResetTimeout >= 0, constructor, "ResetTimeout", "at least 0", c.ResetTimeout)
+	must.Be(c.Probes >= 0, constructor, "Probes", "at least 0", c.Probes)
+	c.Failures = cmp.Or(c.Failures, 5)
+	c.Window = cmp.Or(c.Window, 20)
+	c.OpenTimeout = cmp.Or(c.OpenTimeout, 5*time.Second)
+	c.ResetTimeout = cmp.Or(c.ResetTimeout, 20*time.Second)
+	c.Probes = cmp.Or(c.Probes, 1)
+	return c
+}

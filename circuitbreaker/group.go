@@ -1,0 +1,33 @@
+package circuitbreaker
+
+import (
+	"github.com/retry/retry/internal/lru"
+	"github.com/retry/retry/internal/must"
+)
+
+// A Group keeps one breaker per key, such as a host or a tenant, in bounded
+// memory. Make one with [NewGroup]. It is safe for concurrent use.
+type Group struct {
+	config   Config
+	maxKeys  int
+	breakers lru.Cache[*Breaker]
+}
+
+// NewGroup returns a group whose breakers all follow config. Beyond maxKeys it
+// forgets the key that was asked for longest ago, which then starts closed
+// again. It panics if maxKeys is below 1 or a field of config is out of range.
+func NewGroup(config Config, maxKeys int) *Group {
+	must.Be(maxKeys >= 1, "circuitbreaker.NewGroup", "maxKeys", "at least 1", maxKeys)
+	return &Group{config: config.withDefaults("circuitbreaker.NewGroup"), maxKeys: maxKeys}
+}
+
+// Get returns the breaker for key. Ask for it at each use: that is what keeps
+// the key from being forgotten.
+func (g *Group) Get(key string) *Breaker {
+	must.Have(g.maxKeys > 0, "Group.Get", "the Group from NewGroup")
+	return g.breakers.Get(key, g.maxKeys, func(key string) *Breaker {
+		config := g.config
+		config.Name = key
+		return New(config)
+	})
+}

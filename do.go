@@ -1,0 +1,69 @@
+package retry
+
+import (
+	"context"
+	"errors"
+
+	"github.com/retry/retry/internal/guard"
+	"github.com/retry/retry/internal/marker"
+)
+
+// Do is [Template.Execute] for an operation with a result. It returns the
+// result of the last attempt, also beside an error.
+func Do[T any](ctx context.Context, t *Template, op func(ctx context.Context) (T, error)) (T, error) {
+	var result T
+	err := t.Execute(ctx, func(ctx context.Context) (err error) {
+		result, err = op(ctx)
+		return err
+	})
+	return result, err
+}
+
+// DoOrRecover is [Do] with a fallback. When retrying has run out (of attempts,
+// of time, of budget, or at an open breaker) it returns what recovery returns.
+// last is the [*Error]. A method value, such as cache.Stale, works as well as
+// a function.
+//
+// recovery does not run for a permanent or non-retryable error, after a veto,
+// or once ctx has ended. If it fails with an error that does not wrap last,
+// the two are joined, so that the operation's error is not lost.
+func DoOrRecover[T any](
+	ctx context.Context, t *Template,
+	op func(ctx context.Context) (T, error),
+	recovery func(ctx context.Context, last error, attempts int) (T, error),
+) (T, error) {
+	result, err := Do(ctx, t, op)
+	last, ok := errors.AsType[*Error](err)
+	if !ok || last.Reason == NotRetryable || last.Reason == Vetoed || ctx.Err() != nil {
+		return result, err
+	}
+	result, err = recovery(ctx, last, last.Attempts)
+	if err != nil && !errors.Is(err, last) {
+		// The recovery's marker is the outer one, so it must not compete with
+		// what is left in last.
+		m := marker.Of(err)
+		if err = errors.Join(err, last); m.Kind != marker.None {
+			err = &marker.Error{Mark: m, Err: err}
+		}
+	}
+	return result, err
+}
+
+// ErrNotReady is the error of an attempt whose result [Until] turned down.
+var ErrNotReady = guard.ErrNotReady
+
+// Until turns op into an operation that fails with [ErrNotReady] until ready
+// accepts its result. Pass it to [Do] to poll.
+//
+// Each unwanted result spends an attempt and waits out the back-off. It passes
+// the classifiers of policy.Simple and policy.If without being listed, and a
+// breaker counts it as a success, since the other side did answer.
+func Until[T any](op func(ctx context.Context) (T, error), ready func(T) bool) func(ctx context.Context) (T, error) {
+	return func(ctx context.Context) (T, error) {
+		result, err := op(ctx)
+		if err == nil && !ready(result) {
+			err = ErrNotReady
+		}
+		return result, err
+	}
+}

@@ -1,0 +1,132 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/retry/retry/internal/marker"
+)
+
+// A Reason says why a template gave up or put work off. The values are stable,
+// and fit to store or to use as metric labels.
+type Reason string
+
+// The reasons.
+const (
+	// NotRetryable: the error was permanent, or the policy does not retry it.
+	NotRetryable Reason = "not_retryable"
+	// Exhausted: the policy's attempts are used up.
+	Exhausted Reason = "exhausted"
+	// Deadline: the context's deadline or the policy's time limit has passed,
+	// or would pass during the wait.
+	Deadline Reason = "deadline"
+	// Cancelled: the caller's context was cancelled.
+	Cancelled Reason = "cancelled"
+	// BreakerOpen: a circuit breaker refused the attempt.
+	BreakerOpen Reason = "breaker_open"
+	// BudgetSpent: the retry budget has no retry to spare.
+	BudgetSpent Reason = "budget_spent"
+	// Vetoed: a listener's OnOpen refused the execution.
+	Vetoed Reason = "vetoed"
+)
+
+// Error is what a template returns when it gives up. [errors.Is] and
+// [errors.As] reach both Err and Cause.
+type Error struct {
+	// Name is the template's name.
+	Name string
+	// Reason says why it gave up.
+	Reason Reason
+	// Attempts counts the failed attempts, the first call included.
+	Attempts int
+	// Err is the operation's last error, as it was returned. It is nil if the
+	// operation was not called.
+	Err error
+	// Cause is what stopped the template from outside, if anything did: the
+	// ended context's error and cause, circuitbreaker.ErrOpen, or a veto.
+	Cause error
+	// RetryAfter is a wait that was asked for, by a marker or an open breaker,
+	// and not served. An enclosing template waits at least this long.
+	RetryAfter time.Duration
+
+	summary
+}
+
+type summary = marker.Summary
+
+// Error returns text such as "retry charge: exhausted after 3 attempts: EOF".
+func (e *Error) Error() string {
+	var b strings.Builder
+	b.WriteString("retry")
+	if e.Name != "" {
+		b.WriteString(" " + e.Name)
+	}
+	b.WriteString(": " + strings.ReplaceAll(string(e.Reason), "_", " "))
+	switch {
+	case e.Attempts == 1:
+		b.WriteString(" after 1 attempt")
+	case e.Attempts > 1:
+		fmt.Fprintf(&b, " after %d attempts", e.Attempts)
+	}
+	if e.Cause != nil && e.Reason != BreakerOpen && !errors.Is(e.Err, e.Cause) {
+		fmt.Fprintf(&b, " (%v)", e.Cause)
+	}
+	if e.Err != nil {
+		b.WriteString(": " + e.Err.Error())
+	}
+	return b.String()
+}
+
+// Unwrap returns Err and Cause, leaving out a nil one.
+func (e *Error) Unwrap() []error {
+	errs := make([]error, 0, 2)
+	for _, err := range [...]error{e.Err, e.Cause} {
+		if err != nil {
+			errs = append(errs, err)
+		}
+	}
+	return errs
+}
+
+// ending is why and how an execution stops.
+type ending struct {
+	reason   Reason
+	cause    error
+	unserved time.Duration
+}
+
+// ended returns the ending for a context that is done.
+func ended(ctx context.Context, unserved time.Duration) ending {
+	e := ending{reason: Cancelled, cause: ctx.Err(), unserved: unserved}
+	if errors.Is(e.cause, context.DeadlineExceeded) {
+		e.reason = Deadline
+	}
+	if cause := context.Cause(ctx); errors.Is(cause, e.cause) {
+		e.cause = cause
+	} else {
+		e.cause = fmt.Errorf("%w: %w", e.cause, cause)
+	}
+	return e
+}
+
+// newError builds the error of a template that gives up. called is false if
+// every attempt was turned away by a breaker before it reached anything.
+func newError(name string, end ending, attempts int, last error, called bool) *Error {
+	m := marker.Mark{Kind: marker.AtLeast, Wait: end.unserved}
+	lastKind := marker.Of(last).Kind
+	switch {
+	case lastKind == marker.Permanent, end.reason == Vetoed && marker.Of(end.cause).Kind == marker.Permanent:
+		m = marker.Mark{Kind: marker.Permanent}
+	case !called && (end.reason == BreakerOpen || lastKind == marker.Refused):
+		m.Kind = marker.Refused
+	case end.unserved == 0:
+		m.Kind = marker.None
+	}
+	return &Error{
+		Name: name, Reason: end.reason, Attempts: attempts, Err: last, Cause: end.cause,
+		RetryAfter: end.unserved, summary: marker.Summarize(m),
+	}
+}

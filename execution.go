@@ -1,0 +1,185 @@
+package retry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/retry/retry/internal/attempt"
+	"github.com/retry/retry/internal/engine"
+	"github.com/retry/retry/internal/guard"
+	"github.com/retry/retry/internal/marker"
+)
+
+// execution is one call of Execute, Attempt or Next. It lives on the stack.
+type execution struct {
+	t        *Template
+	traits   *engine.Traits
+	ctx      context.Context
+	deadline time.Time
+	state    State
+	node     *attempt.Node // of the latest attempt
+	last     error         // the last real error, or a snooze if there is none
+	previous error         // the last real error
+	ran      int           // the number of the latest attempt
+	called   bool          // some attempt got past the breakers inside it
+	timed    bool          // the clock must be read around attempts
+	queued   bool          // the waits happen elsewhere, and outlive ctx
+}
+
+// number returns the number of the attempt that is running or comes next.
+func (x *execution) number() int { return engine.Increment(max(x.state.Attempts, 0)) }
+
+func (x *execution) now() time.Time {
+	if x.timed {
+		return time.Now()
+	}
+	return time.Time{}
+}
+
+// admit asks the guards whether the next attempt may run.
+func (x *execution) admit(tickets []guard.Ticket) ([]guard.Ticket, *guard.Refusal) {
+	kind := guard.First
+	if x.state.Snoozed {
+		kind = guard.Resumed
+	} else if x.state.Attempts > 0 {
+		kind = guard.Retry
+	}
+	return x.traits.Guards.Admit(time.Time{}, kind, tickets)
+}
+
+// run makes one admitted attempt and leaves what follows in d.
+func (x *execution) run(op func(context.Context) error, tickets []guard.Ticket, d *Decision) {
+	ctx := x.enter()
+	var err error
+	if len(tickets) == 0 && x.t.AttemptTimeout <= 0 {
+		err = op(ctx)
+		x.settle(err, nil, nil, d)
+	} else {
+		err = x.runProtected(ctx, op, tickets, d)
+	}
+	if len(x.t.Listeners) > 0 {
+		x.announce(ctx, err, d)
+	}
+}
+
+// enter starts an attempt and returns its context.
+func (x *execution) enter() context.Context {
+	x.ran = x.number()
+	if x.timed && x.state.Started.IsZero() {
+		x.state.Started = time.Now()
+	}
+	switch {
+	case x.t.NoAttemptContext:
+		return x.ctx
+	case x.node == nil:
+		x.node = &attempt.Node{Context: x.ctx, Name: x.t.Name, Number: x.ran}
+	default:
+		x.node = x.node.Next(x.ran, x.previous)
+	}
+	return x.node
+}
+
+// runProtected calls op while holding a timer or tickets, which have to be
+// given back even if op or the policy panics.
+func (x *execution) runProtected(ctx context.Context, op func(context.Context) error, tickets []guard.Ticket, d *Decision) error {
+	held := &admission{tickets}
+	defer held.report(x.traits.Guards, guard.Failure, errPanicked)
+	if x.t.AttemptTimeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, x.t.AttemptTimeout)
+		defer cancel()
+	}
+	err := op(ctx)
+	x.settle(err, ctx.Err(), held, d)
+	return err
+}
+
+// admission is the tickets of one attempt, until they have been reported.
+type admission struct{ tickets []guard.Ticket }
+
+func (a *admission) report(guards guard.Set, outcome guard.Outcome, err error) {
+	tickets := a.tickets
+	a.tickets = nil
+	guards.Report(time.Time{}, tickets, outcome, err)
+}
+
+// settle turns an attempt's error into a decision, and tells the guards if
+// held is not nil. expired is the error of the attempt's own context.
+func (x *execution) settle(err, expired error, held *admission, d *Decision) {
+	if err == nil {
+		if held != nil {
+			held.report(x.traits.Guards, guard.Success, nil)
+		}
+		*d = Decision{Action: Done, State: x.state}
+		return
+	}
+
+	m := x.record(err)
+	interrupted := x.ctx.Err()
+	var wait time.Duration
+	var reason Reason
+	postponed := x.queued && (m.Kind == marker.Refused || errors.Is(interrupted, context.Canceled))
+	if !postponed {
+		wait, reason = x.decide(err, m, x.now())
+	}
+	if held != nil && len(held.tickets) > 0 {
+		held.report(x.traits.Guards, guard.Judge(err, m, expired, reason != NotRetryable), err)
+	}
+
+	switch {
+	case postponed && m.Kind == marker.Refused:
+		*d = x.postpone(BreakerOpen, m.Wait, err)
+	case postponed:
+		*d = Decision{Action: Wait, State: x.state, Reason: Cancelled, Err: err}
+	case interrupted != nil && !x.queued:
+		*d = x.stop(ended(x.ctx, m.Wait))
+	case reason != "":
+		*d = x.stop(ending{reason: reason, unserved: m.Wait})
+	default:
+		if refusal := x.foresee(wait, m); refusal != nil {
+			*d = x.stop(refused(refusal, m.Wait))
+			return
+		}
+		d.Action, d.Wait, d.State, d.Reason, d.Err = Wait, wait, x.state, "", err
+	}
+}
+
+// foresee returns the refusal that would meet the next attempt, so that the
+// caller is not kept waiting for it. In a queue nobody is.
+func (x *execution) foresee(wait time.Duration, m marker.Mark) *guard.Refusal {
+	if len(x.traits.Guards) == 0 || x.queued || m.Kind == marker.Snooze {
+		return nil
+	}
+	return x.traits.Guards.Peek(time.Time{}, wait)
+}
+
+// record notes an attempt's error and returns its mark.
+func (x *execution) record(err error) marker.Mark {
+	m := marker.Of(err)
+	if m.Kind != marker.Snooze {
+		x.previous = err
+	}
+	if m.Kind != marker.Snooze || x.previous == nil {
+		x.last = err
+	}
+	x.called = x.called || m.Kind != marker.Refused
+	return m
+}
+
+func (x *execution) stop(end ending) Decision {
+	return Decision{Action: Stop, State: x.state, Reason: end.reason, Err: x.error(end)}
+}
+
+func (x *execution) error(end ending) *Error {
+	return newError(x.t.Name, end, x.state.Attempts, x.last, x.called)
+}
+
+// refused returns the ending for a guard's refusal. hint is a marker's wait
+// that was not served either.
+func refused(r *guard.Refusal, hint time.Duration) ending {
+	if r.Breaker == nil {
+		return ending{reason: BudgetSpent, unserved: hint}
+	}
+	return ending{reason: BreakerOpen, cause: r.Breaker, unserved: max(r.Wait, hint)}
+}

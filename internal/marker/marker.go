@@ -1,0 +1,93 @@
+// Package marker reads what an error asks of the template that receives it.
+package marker
+
+import (
+	"errors"
+	"time"
+)
+
+// Kind is what a marker asks for.
+type Kind uint8
+
+// The kinds, in the order in which they win among joined errors of equal wait.
+const (
+	None    Kind = iota
+	Refused      // an inner breaker refused, and nothing was called
+	Snooze
+	After
+	AtLeast
+	Permanent
+)
+
+// Mark is a request with its wait.
+type Mark struct {
+	Kind Kind
+	Wait time.Duration
+}
+
+// Error attaches a mark to an error. Only a snooze has no Err.
+type Error struct {
+	Mark
+	Err error
+}
+
+func (e *Error) Error() string {
+	if e.Err == nil {
+		return "retry: snoozed for " + e.Wait.String()
+	}
+	return e.Err.Error()
+}
+
+func (e *Error) Unwrap() error { return e.Err }
+
+// Summary is embedded in the error of a template that gave up. It speaks for
+// all the markers below it, whose waits that template may have served already.
+// The zero Summary, in an error that was built by hand, leaves them to speak.
+type Summary struct {
+	mark Mark
+	set  bool
+}
+
+// Summarize returns a Summary that reads as m.
+func Summarize(m Mark) Summary { return Summary{m, true} }
+
+func (s *Summary) summary() (Mark, bool) { return s.mark, s.set }
+
+// Of returns the mark that decides for err: the outermost one, and among
+// joined errors Permanent, then the longest wait.
+func Of(err error) Mark {
+	for err != nil {
+		switch e := err.(type) {
+		case *Error:
+			return e.Mark
+		case interface{ Unwrap() []error }:
+			if s, ok := e.(interface{ summary() (Mark, bool) }); ok {
+				if m, set := s.summary(); set {
+					return m
+				}
+			}
+			return strongest(e.Unwrap())
+		case interface{ As(any) bool }:
+			// Some multi-error packages show their members through As alone.
+			var m *Error
+			if e.As(&m) {
+				return m.Mark
+			}
+		}
+		err = errors.Unwrap(err)
+	}
+	return Mark{}
+}
+
+func strongest(joined []error) (best Mark) {
+	for _, err := range joined {
+		m := Of(err)
+		if m.Kind == Permanent {
+			return m
+		}
+		if m.Wait > best.Wait || m.Wait == best.Wait && m.Kind > best.Kind {
+			best = m
+		}
+	}
+	return best
+}

@@ -1,0 +1,82 @@
+package retry
+
+import (
+	"context"
+	"errors"
+)
+
+// A Listener watches executions. Every function is optional. They run on the
+// caller's goroutine, under no lock, and must be safe for concurrent use.
+//
+// An execution is one call of [Template.Execute] or its relatives. In a queue
+// it is one delivery: one call of [Template.Attempt].
+type Listener struct {
+	// OnOpen runs before anything else. An error vetoes the execution, and
+	// later listeners are not opened.
+	OnOpen func(ctx context.Context, e Event) error
+	// OnError runs after each attempt that failed or snoozed, before the wait.
+	// The event holds the attempt's error and the decision.
+	OnError func(ctx context.Context, e Event)
+	// OnSuccess runs after the attempt that succeeded.
+	OnSuccess func(ctx context.Context, e Event)
+	// OnClose runs exactly once for each listener that was opened, last to
+	// first, also after a veto or a panic. The event holds the last decision,
+	// and its Err is the decision's.
+	OnClose func(ctx context.Context, e Event)
+}
+
+// An Event is what a [Listener] is told.
+type Event struct {
+	// Name is the template's name.
+	Name string
+	// Attempt is the number of the attempt that is about to run, in OnOpen,
+	// or else of the last one that ran: 0 in OnClose if none did.
+	Attempt int
+	// Err is the attempt's error in OnError, and the outcome in OnClose.
+	Err error
+	// Decision is what happens next. It is zero in OnOpen, and in OnClose
+	// after a panic.
+	Decision Decision
+	// Panicked is set in OnClose if a panic or [runtime.Goexit] is passing
+	// through. Err is then not nil.
+	Panicked bool
+}
+
+var errPanicked = errors.New("retry: the operation panicked")
+
+// observe runs body between the opening and closing of the listeners. Each has
+// a frame of its own, so that it is closed even if another one panics.
+func (x *execution) observe(listeners []Listener, body func() Decision) (d Decision) {
+	if len(listeners) == 0 {
+		return body()
+	}
+	l := &listeners[0]
+	if l.OnClose != nil {
+		defer func() {
+			e := Event{Name: x.t.Name, Attempt: x.ran, Err: d.Err, Decision: d}
+			if d.Action == "" {
+				e.Err, e.Panicked = errPanicked, true
+			}
+			l.OnClose(x.ctx, e)
+		}()
+	}
+	if l.OnOpen != nil {
+		if veto := l.OnOpen(x.ctx, Event{Name: x.t.Name, Attempt: x.number()}); veto != nil {
+			return x.stop(ending{reason: Vetoed, cause: veto})
+		}
+	}
+	return x.observe(listeners[1:], body)
+}
+
+// announce tells the listeners how an attempt ended.
+func (x *execution) announce(ctx context.Context, err error, d *Decision) {
+	for i := range x.t.Listeners {
+		hook := x.t.Listeners[i].OnError
+		if err == nil {
+			hook = x.t.Listeners[i].OnSuccess
+		}
+		if hook != nil {
+			hook(ctx, Event{Name: x.t.Name, Attempt: x.ran, Err: err, Decision: *d})
+		}
+	}
+}

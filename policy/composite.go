@@ -1,0 +1,92 @@
+package policy
+
+import (
+	"slices"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/internal/engine"
+	"github.com/retry/retry/internal/must"
+)
+
+// All retries while every one of the policies agrees, and reports the first
+// refusal.
+func All(policies ...retry.Policy) retry.Policy {
+	n, policies := parent("policy.All", policies)
+	n.Func = func(f retry.Failure) (all retry.Verdict) {
+		// Every child is asked even after a refusal, so that its rules count
+		// the same wherever it stands.
+		for _, p := range policies {
+			v := ask(p, f)
+			if all.Stop == "" {
+				all.Stop = v.Stop
+			}
+			if v.MaxWait > 0 && (all.MaxWait == 0 || v.MaxWait < all.MaxWait) {
+				all.MaxWait = v.MaxWait
+			}
+		}
+		return all
+	}
+	return n
+}
+
+// Any retries while at least one of the policies agrees. When all refuse, it
+// reports the first that ran out, or [retry.NotRetryable] if none would retry
+// that error at all.
+//
+// A breaker or budget guards the whole template wherever it stands, so Any
+// does not get around one.
+func Any(policies ...retry.Policy) retry.Policy {
+	n, policies := parent("policy.Any", policies)
+	n.Func = func(f retry.Failure) retry.Verdict {
+		best := retry.Verdict{Stop: retry.NotRetryable}
+		for _, p := range policies {
+			if v := ask(p, f); moreGenerous(v, best) {
+				best = v
+			}
+		}
+		return best
+	}
+	return n
+}
+
+func moreGenerous(v, than retry.Verdict) bool {
+	if than.Stop != "" {
+		return v.Stop == "" || than.Stop == retry.NotRetryable
+	}
+	return v.Stop == "" && than.MaxWait > 0 && (v.MaxWait <= 0 || v.MaxWait > than.MaxWait)
+}
+
+// Wrap makes a policy of your own function that calls other policies. List
+// them as wrapped, and their breakers and budgets reach the template.
+//
+// A breaker or budget that a hand-written policy calls without Wrap cannot
+// admit or hear attempts. It panics when it is first asked, rather than
+// silently protect nothing.
+func Wrap(decide func(retry.Failure) retry.Verdict, wrapped ...retry.Policy) retry.Policy {
+	must.Have(decide != nil, "policy.Wrap", "decide")
+	n, _ := parent("policy.Wrap", wrapped)
+	n.Add(&engine.Opaque)
+	n.Func = decide
+	return n
+}
+
+// parent returns a node with the traits of its children, and a copy of them.
+func parent(constructor string, children []retry.Policy) (*node, []retry.Policy) {
+	must.Have(len(children) > 0, constructor, "policies")
+	n := new(node)
+	for _, child := range children {
+		must.Have(child != nil, constructor, "policies")
+		n.Add(engine.TraitsOf(child))
+	}
+	return n, slices.Clone(children)
+}
+
+// ask returns a child's verdict without a refusal that does not bind a snooze,
+// which would otherwise mask a sibling's time limit.
+func ask(p retry.Policy, f retry.Failure) retry.Verdict {
+	v := p.Decide(f)
+	if f.Snooze && v.Stop != retry.Deadline {
+		v.Stop = ""
+	}
+	return v
+}

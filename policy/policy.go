@@ -1,0 +1,105 @@
+// Package policy decides whether a failed operation is tried again.
+//
+// Policies are immutable and safe for concurrent use. "Attempts" always
+// includes the first call. Constructors panic on an impossible argument, with
+// a message that names it.
+package policy
+
+import (
+	"errors"
+	"time"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/classifier"
+	"github.com/retry/retry/internal/engine"
+	"github.com/retry/retry/internal/must"
+)
+
+type node = engine.Node[retry.Failure, retry.Verdict]
+
+// Simple allows up to attempts calls, for errors that any of the classifiers
+// matches. With no classifier it matches every error.
+func Simple(attempts int, classifiers ...classifier.Classifier) retry.Policy {
+	limit := maxAttempts("policy.Simple", attempts)
+	if len(classifiers) == 0 {
+		return limit
+	}
+	for _, c := range classifiers {
+		must.Have(c != nil, "policy.Simple", "classifiers")
+	}
+	return All(If(classifier.Any(classifiers...)), limit)
+}
+
+// MaxAttempts allows up to attempts calls, whatever the error.
+func MaxAttempts(attempts int) retry.Policy { return maxAttempts("policy.MaxAttempts", attempts) }
+
+func maxAttempts(constructor string, attempts int) retry.Policy {
+	must.Be(attempts >= 1, constructor, "attempts", "at least 1", attempts)
+	return &node{Func: func(f retry.Failure) retry.Verdict {
+		if f.Attempt >= attempts && !f.Snooze {
+			return retry.Verdict{Stop: retry.Exhausted}
+		}
+		return retry.Verdict{}
+	}}
+}
+
+// Never allows the first call and no retry. It is MaxAttempts(1).
+func Never() retry.Policy { return MaxAttempts(1) }
+
+// Always retries without limit, until an error is permanent or the context ends.
+func Always() retry.Policy {
+	return &node{Func: func(retry.Failure) retry.Verdict { return retry.Verdict{} }}
+}
+
+// Timeout retries for d from the start of the first attempt, time in a queue
+// included. If a wait would end later, the template gives up without waiting.
+// It binds snoozes too. It never interrupts an attempt: for that, set the
+// template's AttemptTimeout.
+func Timeout(d time.Duration) retry.Policy {
+	must.Be(d > 0, "policy.Timeout", "d", "positive", d)
+	return &node{Traits: engine.Traits{Clock: true}, Func: func(f retry.Failure) retry.Verdict {
+		if f.Elapsed >= d {
+			return retry.Verdict{Stop: retry.Deadline}
+		}
+		return retry.Verdict{MaxWait: d - f.Elapsed}
+	}}
+}
+
+// If retries the errors that c matches, and the unwanted results of
+// [retry.Until]. It sets no limit: combine it with one in [All], and put it
+// first, so that an error that it rejects is never reported as exhausted.
+func If(c classifier.Classifier) retry.Policy {
+	must.Have(c != nil, "policy.If", "c")
+	return &node{Func: func(f retry.Failure) retry.Verdict {
+		if f.Snooze || c(f.Err) || notReady(f.Err) {
+			return retry.Verdict{}
+		}
+		return retry.Verdict{Stop: retry.NotRetryable}
+	}}
+}
+
+// notReady reports an unwanted result of this template. One that an inner
+// template gave up on is an error like any other.
+func notReady(err error) bool {
+	_, nested := errors.AsType[*retry.Error](err)
+	return !nested && errors.Is(err, retry.ErrNotReady)
+}
+
+// NotNested refuses an error on which a template further down, at any depth,
+// has already spent its retries: it exhausted its attempts, or it retried and
+// then ran out of time or budget. Three nested loops of 3 attempts then make 3
+// calls, not 27. It reports [retry.Exhausted], and sets no limit of its own:
+//
+//	policy.All(policy.Simple(3), policy.NotNested())
+func NotNested() retry.Policy {
+	spent := classifier.Func(func(e *retry.Error) bool {
+		ranOut := e.Reason == retry.Deadline || e.Reason == retry.BudgetSpent
+		return e.Reason == retry.Exhausted || ranOut && e.Attempts > 1
+	})
+	return &node{Func: func(f retry.Failure) retry.Verdict {
+		if !f.Snooze && spent(f.Err) {
+			return retry.Verdict{Stop: retry.Exhausted}
+		}
+		return retry.Verdict{}
+	}}
+}

@@ -1,0 +1,88 @@
+// Package synccontext reads the running attempt from a [context.Context]: its
+// number, the error before it, the attempt of an enclosing template, and
+// values that last across the attempts of one execution.
+package synccontext
+
+import (
+	"context"
+
+	"github.com/retry/retry/internal/attempt"
+)
+
+// An Attempt is one call of an operation by a template. It is immutable, safe
+// for concurrent use, and stays valid after the call has ended.
+//
+// The zero Attempt, which [From] returns outside a template, has number 0 and
+// holds nothing.
+type Attempt struct{ node *attempt.Node }
+
+// From returns the attempt of the innermost template that ctx came through.
+// Templates that set NoAttemptContext are passed over.
+func From(ctx context.Context) (Attempt, bool) {
+	n := attempt.From(ctx)
+	return Attempt{n}, n != nil
+}
+
+// Number counts from 1. A snooze spends no attempt, so the run after it has
+// the same number.
+func (a Attempt) Number() int {
+	if a.node == nil {
+		return 0
+	}
+	return a.node.Number
+}
+
+// Name returns the name of the template.
+func (a Attempt) Name() string {
+	if a.node == nil {
+		return ""
+	}
+	return a.node.Name
+}
+
+// PreviousError returns the error of the last failed attempt, or nil if there
+// was none. Errors are not stored, so in a queue it is always nil.
+func (a Attempt) PreviousError() error {
+	if a.node == nil || a.node.Retry == nil {
+		return nil
+	}
+	return a.node.Retry.Previous
+}
+
+// Parent returns the attempt of the enclosing template, if there is one.
+func (a Attempt) Parent() (Attempt, bool) {
+	if a.node == nil {
+		return Attempt{}, false
+	}
+	return From(a.node.Context)
+}
+
+// A Key names a value of type T that lasts across the attempts of one
+// execution. Executions never see each other's values, nested ones included.
+// Values are not stored, so in a queue they last for one delivery.
+//
+// The zero Key is ready to use. Its address is its identity, so declare it
+// once and do not copy it:
+//
+//	var replica synccontext.Key[string]
+type Key[T any] struct {
+	_ byte // distinct variables of size zero may share an address
+}
+
+// Get returns the value that was set in a's execution.
+func (k *Key[T]) Get(a Attempt) (value T, ok bool) {
+	if a.node == nil {
+		return value, false
+	}
+	stored, ok := a.node.Values().Load(k)
+	value, _ = stored.(T)
+	return value, ok
+}
+
+// Set keeps value for the rest of a's execution. On the zero Attempt it does
+// nothing, so an operation also works when it is called without a template.
+func (k *Key[T]) Set(a Attempt, value T) {
+	if a.node != nil {
+		a.node.Values().Store(k, value)
+	}
+}
