@@ -1,0 +1,113 @@
+// Package keyring encrypts jobs and messages with AES-GCM, under keys that can
+// be rotated while work is waiting.
+//
+// A [Keyring] holds named keys. The first, the primary, encrypts; any of them
+// decrypts, since each envelope names its key. Most callers only need [Parse],
+// and hand the result to a queue adapter.
+package keyring
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/rand"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+// A Keyring is an immutable set of keys, safe for concurrent use. Printing or
+// logging it shows the ids alone. A nil *Keyring has no keys.
+type Keyring struct {
+	ids []string // the primary first
+	// cipher is a function because reflection cannot look into one: no format
+	// verb or dump of an enclosing struct reaches the keys.
+	cipher func(id string) cipher.AEAD
+}
+
+const maxIDLength = 64
+
+// Parse reads keys written as id:base64, separated by commas or white space.
+// The first is the primary. A key has 16, 24 or 32 bytes, in standard base64.
+// An id has 1 to 64 letters, digits, dots, dashes and underscores, and is
+// stored in the clear.
+//
+// Errors give the position of a bad entry, never its text.
+func Parse(text string) (*Keyring, error) {
+	entries := strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == '\uFEFF' || unicode.IsSpace(r) })
+	if len(entries) == 0 {
+		return nil, errors.New("keyring: no keys; write them as id:base64,id:base64")
+	}
+	ciphers := make(map[string]cipher.AEAD, len(entries))
+	k := &Keyring{cipher: func(id string) cipher.AEAD { return ciphers[id] }}
+	for i, entry := range entries {
+		id, aead, err := parseEntry(entry)
+		if err == nil && ciphers[id] != nil {
+			err = fmt.Errorf("it has the same id as entry %d", slices.Index(k.ids, id)+1)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("keyring: entry %d: %w", i+1, err)
+		}
+		ciphers[id], k.ids = aead, append(k.ids, id)
+	}
+	return k, nil
+}
+
+func parseEntry(entry string) (string, cipher.AEAD, error) {
+	id, encoded, ok := strings.Cut(entry, ":")
+	if !ok {
+		return "", nil, errors.New("it is not of the form id:base64")
+	}
+	if err := checkID(id); err != nil {
+		return "", nil, err
+	}
+	key, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(encoded, "="))
+	if err != nil {
+		return "", nil, errors.New("the key is not standard base64")
+	}
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return "", nil, fmt.Errorf("the key has %d bytes, not 16, 24 or 32", len(key))
+	}
+	aead, err := cipher.NewGCMWithRandomNonce(block)
+	return id, aead, err
+}
+
+func checkID(id string) error {
+	const allowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
+	if id == "" || len(id) > maxIDLength || strings.Trim(id, allowed) != "" {
+		return fmt.Errorf("an id has 1 to %d letters, digits, dots, dashes and underscores", maxIDLength)
+	}
+	return nil
+}
+
+// Generate returns a new random 32-byte key as an entry for [Parse].
+func Generate(id string) (string, error) {
+	if err := checkID(id); err != nil {
+		return "", fmt.Errorf("keyring: %w", err)
+	}
+	key := make([]byte, 32)
+	rand.Read(key)
+	return id + ":" + base64.StdEncoding.EncodeToString(key), nil
+}
+
+// Primary returns the id of the key that encrypts, or "" if there is none.
+func (k *Keyring) Primary() string {
+	if k == nil || len(k.ids) == 0 {
+		return ""
+	}
+	return k.ids[0]
+}
+
+// IDs returns the ids of the keys, the primary first.
+func (k *Keyring) IDs() []string {
+	if k == nil {
+		return nil
+	}
+	return slices.Clone(k.ids)
+}
+
+// String lists the ids.
+func (k *Keyring) String() string { return "keyring(" + strings.Join(k.IDs(), ",") + ")" }

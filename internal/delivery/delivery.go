@@ -1,0 +1,44 @@
+// Package delivery is what the queue adapters do alike around a handler.
+package delivery
+
+import (
+	"fmt"
+	"runtime/debug"
+	"strings"
+	"unicode/utf8"
+)
+
+// Panic is the error for a handler that panicked. It does not wrap the value,
+// so a panic is retried even if the value is a permanent error.
+type Panic struct {
+	Value any
+	Stack string
+}
+
+func (p *Panic) Error() string { return fmt.Sprintf("panic: %v", p.Value) }
+
+// Protect calls f and turns a panic into a [*Panic].
+func Protect(f func() error) (err error) {
+	defer func() {
+		if value := recover(); value != nil {
+			err = &Panic{Value: value, Stack: string(debug.Stack())}
+		}
+	}()
+	return f()
+}
+
+const cutMark = "…"
+
+// Clip returns text as valid UTF-8 of at most limit bytes, for storing. A cut
+// falls between characters and is marked. limit must have room for the mark.
+func Clip(text string, limit int) string {
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	if len(text) <= limit {
+		return text
+	}
+	end := limit - len(cutMark)
+	for !utf8.RuneStart(text[end]) {
+		end--
+	}
+	return text[:end] + cutMark
+}
