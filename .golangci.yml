@@ -13,6 +13,10 @@ linters:
     - usetesting
     - wastedassign
   settings:
+    errcheck:
+      exclude-functions:
+        # An assertion, which returns the error that it checked.
+        - github.com/retry/retry_test.gaveUp
     errorlint:
       # Several packages walk error trees themselves, one node at a time.
       asserts: false

@@ -30,20 +30,23 @@ func (t *Template) Attempt(ctx context.Context, state State, op func(ctx context
 		t = &zeroTemplate
 	}
 	// The start is always recorded: the next process may have a time limit.
-	x := execution{t: t, traits: t.traits(), ctx: ctx, state: state, timed: true, queued: true}
-	return x.observe(t.Listeners, func() (d Decision) {
+	x := execution{t: t, traits: t.traits(), ctx: ctx, timed: true, queued: true}
+	x.State = state
+	x.observe(t.Listeners, func() {
 		if ctx.Err() != nil {
-			return Decision{Action: Wait, State: state, Reason: Cancelled, Err: x.error(ended(ctx, 0))}
+			x.conclude(Wait, 0, Cancelled, x.error(ended(ctx, 0)))
+			return
 		}
 		var room [4]guard.Ticket
 		tickets, refusal := x.admit(room[:0])
 		if refusal != nil {
 			end := refused(refusal, 0)
-			return x.postpone(end.reason, refusal.Wait, x.error(end))
+			x.postpone(end.reason, refusal.Wait, x.error(end))
+			return
 		}
-		x.run(op, tickets, &d)
-		return d
+		x.run(op, tickets)
 	})
+	return x.Decision
 }
 
 // The jitter of a postponement starts at minSpread and doubles with each
@@ -55,10 +58,10 @@ const (
 )
 
 // postpone puts work off until a guard may admit it, after at least floor.
-func (x *execution) postpone(reason Reason, floor time.Duration, err error) Decision {
-	doublings := min(max(x.state.Postponed, 0), 10)
+func (x *execution) postpone(reason Reason, floor time.Duration, err error) {
+	doublings := min(max(x.State.Postponed, 0), 10)
 	spread := min(min(max(floor, minSpread), maxSpread)<<doublings, maxSpread)
-	x.state.Postponed = engine.Increment(x.state.Postponed)
+	x.State.Postponed = engine.Increment(x.State.Postponed)
 	wait := addSaturating(max(floor, minSpread), rand.N(spread))
-	return Decision{Action: Wait, Wait: wait, State: x.state, Reason: reason, Err: err}
+	x.conclude(Wait, wait, reason, err)
 }

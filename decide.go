@@ -66,24 +66,27 @@ func (t *Template) Next(in Input) Decision {
 	if in.State.Started.IsZero() {
 		in.State.Started = in.Now
 	}
-	x := execution{t: t, traits: t.traits(), state: in.State, deadline: in.Deadline}
+	x := execution{t: t, traits: t.traits(), deadline: in.Deadline}
+	x.State = in.State
 	m := x.record(in.Err)
 	wait, reason := x.decide(in.Err, m, in.Now)
 	if reason != "" {
-		return x.stop(ending{reason: reason, unserved: m.Wait})
+		x.stop(ending{reason: reason, unserved: m.Wait})
+		return x.Decision
 	}
-	return Decision{Action: Wait, Wait: wait, State: x.state, Err: in.Err}
+	return Decision{Action: Wait, Wait: wait, State: x.State, Err: in.Err}
 }
 
 // defaultAttempts is the limit of a template that has no policy.
 const defaultAttempts = 3
 
 // decide is the one place where a failure becomes a wait or a reason to stop.
-// It advances x.state. now is zero if the clock has not been read.
+// It advances x.State. now is zero if the clock has not been read.
 func (x *execution) decide(err error, m marker.Mark, now time.Time) (time.Duration, Reason) {
-	f := x.failure(err, now)
+	s := &x.State
+	var f Failure // filled in place, which saves a copy
+	f.Err, f.Attempt, f.LastWait, f.Elapsed = err, x.number(), s.LastWait, x.elapsed(now)
 	f.Snooze = m.Kind == marker.Snooze
-	s := &x.state
 	s.Snoozed, s.Postponed = f.Snooze, 0
 	if f.Snooze {
 		s.Snoozes = engine.Increment(s.Snoozes)
@@ -94,7 +97,7 @@ func (x *execution) decide(err error, m marker.Mark, now time.Time) (time.Durati
 		return 0, NotRetryable
 	}
 
-	v := x.ask(f)
+	v := x.ask(&f)
 	if v.Stop != "" {
 		return 0, v.Stop
 	}
@@ -112,31 +115,30 @@ func (x *execution) decide(err error, m marker.Mark, now time.Time) (time.Durati
 	return wait, ""
 }
 
-func (x *execution) failure(err error, now time.Time) Failure {
-	f := Failure{Err: err, Attempt: x.number(), LastWait: x.state.LastWait}
-	if !now.IsZero() {
-		// Another machine's clock may have written the start.
-		f.Elapsed = max(now.Sub(x.state.Started), 0)
+func (x *execution) elapsed(now time.Time) time.Duration {
+	if now.IsZero() {
+		return 0
 	}
-	return f
+	// Another machine's clock may have written the start.
+	return max(now.Sub(x.State.Started), 0)
 }
 
 // ask puts f to the policy, and keeps what its rules counted.
-func (x *execution) ask(f Failure) (v Verdict) {
+func (x *execution) ask(f *Failure) (v Verdict) {
 	switch {
 	case x.t.Policy == nil:
 		if f.Attempt >= defaultAttempts {
 			v.Stop = Exhausted
 		}
 	case x.traits.Scoped:
-		scope := &engine.Scope{Guards: x.traits.Guards, Before: x.state.Rules}
+		scope := &engine.Scope{Guards: x.traits.Guards, Before: x.State.Rules}
 		f.carrier = engine.Carry(scope)
-		v = x.t.Policy.Decide(f)
+		v = x.t.Policy.Decide(*f)
 		if scope.After != nil {
-			x.state.Rules = scope.After
+			x.State.Rules = scope.After
 		}
 	default:
-		v = x.t.Policy.Decide(f)
+		v = x.t.Policy.Decide(*f)
 	}
 	if f.Snooze && v.Stop != Deadline {
 		v.Stop = ""

@@ -13,22 +13,25 @@ import (
 
 // execution is one call of Execute, Attempt or Next. It lives on the stack.
 type execution struct {
+	// Decision is the latest one, and its State the current one. It is changed
+	// in place: copying it would cost as much as the rest of a retry.
+	Decision
+
 	t        *Template
 	traits   *engine.Traits
 	ctx      context.Context
 	deadline time.Time
-	state    State
-	node     *attempt.Node // of the latest attempt
-	last     error         // the last real error, or a snooze if there is none
-	previous error         // the last real error
-	ran      int           // the number of the latest attempt
-	called   bool          // some attempt got past the breakers inside it
-	timed    bool          // the clock must be read around attempts
-	queued   bool          // the waits happen elsewhere, and outlive ctx
+	first    *attempt.First
+	last     error // the last real error, or a snooze if there is none
+	previous error // the last real error
+	ran      int   // the number of the latest attempt
+	called   bool  // some attempt got past the breakers inside it
+	timed    bool  // the clock must be read around attempts
+	queued   bool  // the waits happen elsewhere, and outlive ctx
 }
 
 // number returns the number of the attempt that is running or comes next.
-func (x *execution) number() int { return engine.Increment(max(x.state.Attempts, 0)) }
+func (x *execution) number() int { return engine.Increment(max(x.State.Attempts, 0)) }
 
 func (x *execution) now() time.Time {
 	if x.timed {
@@ -40,49 +43,48 @@ func (x *execution) now() time.Time {
 // admit asks the guards whether the next attempt may run.
 func (x *execution) admit(tickets []guard.Ticket) ([]guard.Ticket, *guard.Refusal) {
 	kind := guard.First
-	if x.state.Snoozed {
+	if x.State.Snoozed {
 		kind = guard.Resumed
-	} else if x.state.Attempts > 0 {
+	} else if x.State.Attempts > 0 {
 		kind = guard.Retry
 	}
 	return x.traits.Guards.Admit(time.Time{}, kind, tickets)
 }
 
-// run makes one admitted attempt and leaves what follows in d.
-func (x *execution) run(op func(context.Context) error, tickets []guard.Ticket, d *Decision) {
+// run makes one admitted attempt and decides what follows.
+func (x *execution) run(op func(context.Context) error, tickets []guard.Ticket) {
 	ctx := x.enter()
 	var err error
 	if len(tickets) == 0 && x.t.AttemptTimeout <= 0 {
 		err = op(ctx)
-		x.settle(err, nil, nil, d)
+		x.settle(err, nil, nil)
 	} else {
-		err = x.runProtected(ctx, op, tickets, d)
+		err = x.runProtected(ctx, op, tickets)
 	}
 	if len(x.t.Listeners) > 0 {
-		x.announce(ctx, err, d)
+		x.announce(ctx, err)
 	}
 }
 
 // enter starts an attempt and returns its context.
 func (x *execution) enter() context.Context {
 	x.ran = x.number()
-	if x.timed && x.state.Started.IsZero() {
-		x.state.Started = time.Now()
+	if x.timed && x.State.Started.IsZero() {
+		x.State.Started = time.Now()
 	}
 	switch {
 	case x.t.NoAttemptContext:
 		return x.ctx
-	case x.node == nil:
-		x.node = &attempt.Node{Context: x.ctx, Name: x.t.Name, Number: x.ran}
-	default:
-		x.node = x.node.Next(x.ran, x.previous)
+	case x.first == nil:
+		x.first = &attempt.First{Context: x.ctx, Name: x.t.Name, Number: x.ran}
+		return x.first
 	}
-	return x.node
+	return &attempt.Later{First: x.first, Number: x.ran, Previous: x.previous}
 }
 
 // runProtected calls op while holding a timer or tickets, which have to be
 // given back even if op or the policy panics.
-func (x *execution) runProtected(ctx context.Context, op func(context.Context) error, tickets []guard.Ticket, d *Decision) error {
+func (x *execution) runProtected(ctx context.Context, op func(context.Context) error, tickets []guard.Ticket) error {
 	held := &admission{tickets}
 	defer held.report(x.traits.Guards, guard.Failure, errPanicked)
 	if x.t.AttemptTimeout > 0 {
@@ -91,7 +93,7 @@ func (x *execution) runProtected(ctx context.Context, op func(context.Context) e
 		defer cancel()
 	}
 	err := op(ctx)
-	x.settle(err, ctx.Err(), held, d)
+	x.settle(err, ctx.Err(), held)
 	return err
 }
 
@@ -106,12 +108,12 @@ func (a *admission) report(guards guard.Set, outcome guard.Outcome, err error) {
 
 // settle turns an attempt's error into a decision, and tells the guards if
 // held is not nil. expired is the error of the attempt's own context.
-func (x *execution) settle(err, expired error, held *admission, d *Decision) {
+func (x *execution) settle(err, expired error, held *admission) {
 	if err == nil {
 		if held != nil {
 			held.report(x.traits.Guards, guard.Success, nil)
 		}
-		*d = Decision{Action: Done, State: x.state}
+		x.conclude(Done, 0, "", nil)
 		return
 	}
 
@@ -129,19 +131,19 @@ func (x *execution) settle(err, expired error, held *admission, d *Decision) {
 
 	switch {
 	case postponed && m.Kind == marker.Refused:
-		*d = x.postpone(BreakerOpen, m.Wait, err)
+		x.postpone(BreakerOpen, m.Wait, err)
 	case postponed:
-		*d = Decision{Action: Wait, State: x.state, Reason: Cancelled, Err: err}
+		x.conclude(Wait, 0, Cancelled, err)
 	case interrupted != nil && !x.queued:
-		*d = x.stop(ended(x.ctx, m.Wait))
+		x.stop(ended(x.ctx, m.Wait))
 	case reason != "":
-		*d = x.stop(ending{reason: reason, unserved: m.Wait})
+		x.stop(ending{reason: reason, unserved: m.Wait})
 	default:
 		if refusal := x.foresee(wait, m); refusal != nil {
-			*d = x.stop(refused(refusal, m.Wait))
+			x.stop(refused(refusal, m.Wait))
 			return
 		}
-		d.Action, d.Wait, d.State, d.Reason, d.Err = Wait, wait, x.state, "", err
+		x.conclude(Wait, wait, "", err)
 	}
 }
 
@@ -167,12 +169,14 @@ func (x *execution) record(err error) marker.Mark {
 	return m
 }
 
-func (x *execution) stop(end ending) Decision {
-	return Decision{Action: Stop, State: x.state, Reason: end.reason, Err: x.error(end)}
+func (x *execution) conclude(action Action, wait time.Duration, reason Reason, err error) {
+	x.Action, x.Wait, x.Reason, x.Err = action, wait, reason, err
 }
 
+func (x *execution) stop(end ending) { x.conclude(Stop, 0, end.reason, x.error(end)) }
+
 func (x *execution) error(end ending) *Error {
-	return newError(x.t.Name, end, x.state.Attempts, x.last, x.called)
+	return newError(x.t.Name, end, x.State.Attempts, x.last, x.called)
 }
 
 // refused returns the ending for a guard's refusal. hint is a marker's wait

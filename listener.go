@@ -46,37 +46,42 @@ var errPanicked = errors.New("retry: the operation panicked")
 
 // observe runs body between the opening and closing of the listeners. Each has
 // a frame of its own, so that it is closed even if another one panics.
-func (x *execution) observe(listeners []Listener, body func() Decision) (d Decision) {
+func (x *execution) observe(listeners []Listener, body func()) {
 	if len(listeners) == 0 {
-		return body()
+		body()
+		return
 	}
-	l := &listeners[0]
+	l, returned := &listeners[0], false
 	if l.OnClose != nil {
 		defer func() {
-			e := Event{Name: x.t.Name, Attempt: x.ran, Err: d.Err, Decision: d}
-			if d.Action == "" {
-				e.Err, e.Panicked = errPanicked, true
+			e := Event{Name: x.t.Name, Attempt: x.ran, Err: errPanicked, Panicked: !returned}
+			if returned {
+				e.Err, e.Decision = x.Err, x.Decision
 			}
 			l.OnClose(x.ctx, e)
 		}()
 	}
+	var veto error
 	if l.OnOpen != nil {
-		if veto := l.OnOpen(x.ctx, Event{Name: x.t.Name, Attempt: x.number()}); veto != nil {
-			return x.stop(ending{reason: Vetoed, cause: veto})
-		}
+		veto = l.OnOpen(x.ctx, Event{Name: x.t.Name, Attempt: x.number()})
 	}
-	return x.observe(listeners[1:], body)
+	if veto != nil {
+		x.stop(ending{reason: Vetoed, cause: veto})
+	} else {
+		x.observe(listeners[1:], body)
+	}
+	returned = true
 }
 
 // announce tells the listeners how an attempt ended.
-func (x *execution) announce(ctx context.Context, err error, d *Decision) {
+func (x *execution) announce(ctx context.Context, err error) {
 	for i := range x.t.Listeners {
 		hook := x.t.Listeners[i].OnError
 		if err == nil {
 			hook = x.t.Listeners[i].OnSuccess
 		}
 		if hook != nil {
-			hook(ctx, Event{Name: x.t.Name, Attempt: x.ran, Err: err, Decision: *d})
+			hook(ctx, Event{Name: x.t.Name, Attempt: x.ran, Err: err, Decision: x.Decision})
 		}
 	}
 }

@@ -15,45 +15,37 @@ func (t *Template) execute(ctx context.Context, op func(context.Context) error) 
 	x := execution{t: t, traits: t.traits(), ctx: ctx}
 	x.timed = t.timed(x.traits)
 	x.deadline, _ = ctx.Deadline()
-	var d Decision
-	if len(t.Listeners) == 0 {
-		x.loop(op, &d)
-		return d.Err
-	}
-	return x.observe(t.Listeners, func() Decision {
-		x.loop(op, &d)
-		return d
-	}).Err
+	x.observe(t.Listeners, func() { x.loop(op) })
+	return x.Err
 }
 
 // resume takes over from Execute after a plain template's first attempt failed.
-func (t *Template) resume(ctx context.Context, op func(context.Context) error, node *attempt.Node, err error) error {
-	x := execution{t: t, traits: t.traits(), ctx: ctx, node: node, ran: 1}
+func (t *Template) resume(ctx context.Context, op func(context.Context) error, first *attempt.First, err error) error {
+	x := execution{t: t, traits: t.traits(), ctx: ctx, first: first, ran: 1}
 	x.deadline, _ = ctx.Deadline()
-	var d Decision
-	x.settle(err, nil, nil, &d)
-	x.loop(op, &d)
-	return d.Err
+	x.settle(err, nil, nil)
+	x.loop(op)
+	return x.Err
 }
 
-// loop carries out d, which is zero before the first attempt, and the
-// decisions that follow it, until one is final.
-func (x *execution) loop(op func(context.Context) error, d *Decision) {
+// loop carries out decisions until one is final. Before the first attempt the
+// decision is zero.
+func (x *execution) loop(op func(context.Context) error) {
 	var room [4]guard.Ticket
-	for d.Action != Done && d.Action != Stop {
-		if !sleep(x.ctx, d.Wait) {
-			*d = x.stop(ended(x.ctx, marker.Of(d.Err).Wait))
+	for x.Action != Done && x.Action != Stop {
+		if !sleep(x.ctx, x.Wait) {
+			x.stop(ended(x.ctx, marker.Of(x.Err).Wait))
 			return
 		}
 		var tickets []guard.Ticket
 		if len(x.traits.Guards) > 0 {
 			var end ending
 			if tickets, end = x.awaitAdmission(room[:0]); end.reason != "" {
-				*d = x.stop(end)
+				x.stop(end)
 				return
 			}
 		}
-		x.run(op, tickets, d)
+		x.run(op, tickets)
 	}
 }
 
@@ -73,15 +65,16 @@ func (x *execution) awaitAdmission(room []guard.Ticket) ([]guard.Ticket, ending)
 		if since.IsZero() {
 			since = now
 		}
-		f := x.failure(refusal.Breaker, now)
-		f.Snooze = true
-		if x.state.Started.IsZero() {
+		f := Failure{Err: refusal.Breaker, Attempt: x.number(), LastWait: x.State.LastWait, Snooze: true}
+		if x.State.Started.IsZero() {
 			// No attempt has run, and a time limit must bound this wait too.
 			f.Elapsed = now.Sub(since)
+		} else {
+			f.Elapsed = x.elapsed(now)
 		}
 		// Those who wait for one breaker must not all return at one instant.
 		wait := addSaturating(refusal.Wait, rand.N(refusal.Wait/10+1))
-		if v := x.ask(f); v.Stop != "" || !x.fits(wait, v, now) {
+		if v := x.ask(&f); v.Stop != "" || !x.fits(wait, v, now) {
 			return nil, refused(refusal, 0)
 		}
 		if !sleep(x.ctx, wait) {

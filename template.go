@@ -54,14 +54,14 @@ func (t *Template) Execute(ctx context.Context, op func(ctx context.Context) err
 	}
 	// Most calls succeed at once, so the first attempt of a plain template
 	// runs before any bookkeeping is set up.
-	var node *attempt.Node
+	var first *attempt.First
 	attemptCtx := ctx
 	if !t.NoAttemptContext {
-		node = &attempt.Node{Context: ctx, Name: t.Name, Number: 1}
-		attemptCtx = node
+		first = &attempt.First{Context: ctx, Name: t.Name, Number: 1}
+		attemptCtx = first
 	}
 	if err := op(attemptCtx); err != nil {
-		return t.resume(ctx, op, node, err)
+		return t.resume(ctx, op, first, err)
 	}
 	return nil
 }

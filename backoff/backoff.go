@@ -39,11 +39,10 @@ func Linear(initial, step, max time.Duration) retry.BackOff {
 	must.Be(step > 0, constructor, "step", "positive", step)
 	must.Be(max >= initial, constructor, "max", "at least initial", max)
 	return stock(func(f retry.Failure) time.Duration {
-		steps := time.Duration(earlierFailures(f))
-		if steps > (max-initial)/step {
+		if int64(earlierFailures(f)) > int64((max-initial)/step) {
 			return max
 		}
-		return initial + steps*step
+		return initial + time.Duration(earlierFailures(f))*step
 	})
 }
 
@@ -65,13 +64,15 @@ func exponential(constructor string, initial time.Duration, multiplier float64, 
 	must.Be(multiplier > 1 && !math.IsInf(multiplier, 0), constructor, "multiplier", "finite and above 1", multiplier)
 	must.Be(limit >= initial, constructor, "max", "at least initial", limit)
 	return stock(func(f retry.Failure) time.Duration {
-		// Only the growth goes through a float, which cannot hold every
-		// duration. It is compared before it is converted, and may be +Inf.
-		growth := math.Round(float64(initial) * (math.Pow(multiplier, float64(earlierFailures(f))) - 1))
-		if growth >= float64(limit-initial) {
+		if f.Attempt <= 1 {
+			return initial // exactly: a float cannot hold every duration
+		}
+		// Compared before it is converted, as it may be too large or +Inf.
+		wait := math.Round(float64(initial) * math.Pow(multiplier, float64(f.Attempt-1)))
+		if wait >= float64(limit) {
 			return limit
 		}
-		return initial + time.Duration(growth)
+		return max(time.Duration(wait), initial)
 	})
 }
 

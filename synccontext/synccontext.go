@@ -14,47 +14,37 @@ import (
 //
 // The zero Attempt, which [From] returns outside a template, has number 0 and
 // holds nothing.
-type Attempt struct{ node *attempt.Node }
+type Attempt struct{ node attempt.Later }
 
 // From returns the attempt of the innermost template that ctx came through.
 // Templates that set NoAttemptContext are passed over.
 func From(ctx context.Context) (Attempt, bool) {
 	n := attempt.From(ctx)
-	return Attempt{n}, n != nil
+	return Attempt{n}, n.First != nil
 }
 
 // Number counts from 1. A snooze spends no attempt, so the run after it has
 // the same number.
-func (a Attempt) Number() int {
-	if a.node == nil {
-		return 0
-	}
-	return a.node.Number
-}
+func (a Attempt) Number() int { return a.node.Number }
 
 // Name returns the name of the template.
 func (a Attempt) Name() string {
-	if a.node == nil {
+	if a.node.First == nil {
 		return ""
 	}
-	return a.node.Name
+	return a.node.First.Name
 }
 
 // PreviousError returns the error of the last failed attempt, or nil if there
 // was none. Errors are not stored, so in a queue it is always nil.
-func (a Attempt) PreviousError() error {
-	if a.node == nil || a.node.Retry == nil {
-		return nil
-	}
-	return a.node.Retry.Previous
-}
+func (a Attempt) PreviousError() error { return a.node.Previous }
 
 // Parent returns the attempt of the enclosing template, if there is one.
 func (a Attempt) Parent() (Attempt, bool) {
-	if a.node == nil {
+	if a.node.First == nil {
 		return Attempt{}, false
 	}
-	return From(a.node.Context)
+	return From(a.node.First.Context)
 }
 
 // A Key names a value of type T that lasts across the attempts of one
@@ -71,10 +61,10 @@ type Key[T any] struct {
 
 // Get returns the value that was set in a's execution.
 func (k *Key[T]) Get(a Attempt) (value T, ok bool) {
-	if a.node == nil {
+	if a.node.First == nil {
 		return value, false
 	}
-	stored, ok := a.node.Values().Load(k)
+	stored, ok := a.node.First.Values().Load(k)
 	value, _ = stored.(T)
 	return value, ok
 }
@@ -82,7 +72,7 @@ func (k *Key[T]) Get(a Attempt) (value T, ok bool) {
 // Set keeps value for the rest of a's execution. On the zero Attempt it does
 // nothing, so an operation also works when it is called without a template.
 func (k *Key[T]) Set(a Attempt, value T) {
-	if a.node != nil {
-		a.node.Values().Store(k, value)
+	if a.node.First != nil {
+		a.node.First.Values().Store(k, value)
 	}
 }

@@ -1,0 +1,97 @@
+package retry_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"time"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/circuitbreaker"
+	"github.com/retry/retry/classifier"
+	"github.com/retry/retry/listener"
+	"github.com/retry/retry/policy"
+)
+
+func Example() {
+	ctx := context.Background()
+	charge := func(context.Context) (string, error) { return "receipt 7", nil }
+
+	breaker := circuitbreaker.New(circuitbreaker.Config{Failures: 5})
+	t := &retry.Template{
+		Name:           "charge",
+		Policy:         breaker.Policy(policy.Simple(5, classifier.Network())),
+		BackOff:        backoff.ExponentialRandom(200*time.Millisecond, 2, 5*time.Second),
+		AttemptTimeout: 2 * time.Second,
+		Listeners:      []retry.Listener{listener.Log(slog.Default())},
+	}
+	receipt, err := retry.Do(ctx, t, charge)
+
+	fmt.Println(receipt, err)
+	// Output: receipt 7 <nil>
+}
+
+func ExampleError() {
+	ctx, t := context.Background(), &retry.Template{Name: "charge"}
+
+	err := t.Execute(ctx, func(context.Context) error { return io.ErrUnexpectedEOF })
+	fmt.Println(err)
+	if e, ok := errors.AsType[*retry.Error](err); ok {
+		fmt.Println(e.Reason, e.Attempts, errors.Is(err, io.ErrUnexpectedEOF))
+	}
+	// Output:
+	// retry charge: exhausted after 3 attempts: unexpected EOF
+	// exhausted 3 true
+}
+
+func ExamplePermanent() {
+	err := new(retry.Template).Execute(context.Background(), func(context.Context) error {
+		return fmt.Errorf("charging: %w", retry.Permanent(errors.New("card declined")))
+	})
+	fmt.Println(err)
+	// Output: retry: not retryable after 1 attempt: charging: card declined
+}
+
+func ExampleDoOrRecover() {
+	ctx, t := context.Background(), &retry.Template{}
+	fetchRate := func(context.Context) (float64, error) { return 0, errors.New("rates are down") }
+
+	rate, err := retry.DoOrRecover(ctx, t, fetchRate,
+		func(ctx context.Context, last error, attempts int) (float64, error) {
+			return 1.08, nil // yesterday's
+		})
+
+	fmt.Println(rate, err)
+	// Output: 1.08 <nil>
+}
+
+func ExampleUntil() {
+	ctx, statuses := context.Background(), []string{"queued", "running", "done"}
+	fetchStatus := func(context.Context) (status string, err error) {
+		status, statuses = statuses[0], statuses[1:]
+		return status, nil
+	}
+
+	t := &retry.Template{Policy: policy.Timeout(time.Minute), BackOff: backoff.Fixed(10 * time.Millisecond)}
+	status, err := retry.Do(ctx, t, retry.Until(fetchStatus, func(s string) bool { return s == "done" }))
+
+	fmt.Println(status, err)
+	// Output: done <nil>
+}
+
+func ExampleTemplate_Next() {
+	t := &retry.Template{Policy: policy.Simple(4), BackOff: backoff.Exponential(time.Second, 2, time.Minute)}
+	var d retry.Decision
+	for d.Action != retry.Stop {
+		d = t.Next(retry.Input{State: d.State, Err: io.EOF})
+		fmt.Println(d.Action, d.Wait)
+	}
+	// Output:
+	// wait 1s
+	// wait 2s
+	// wait 4s
+	// stop 0s
+}

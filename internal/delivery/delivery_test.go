@@ -1,0 +1,25 @@
+package delivery_test
+
+import (
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry/internal/delivery"
+)
+
+func TestAPanicBecomesAnErrorWithItsStack(t *testing.T) {
+	assert.Equal(t, io.EOF, delivery.Protect(func() error { return io.EOF }))
+	var p *delivery.Panic
+	require.ErrorAs(t, delivery.Protect(func() error { panic("boom") }), &p)
+	assert.EqualError(t, p, "panic: boom")
+	assert.Contains(t, p.Stack, t.Name())
+}
+
+func TestClippedTextIsValidAndWithinItsLimit(t *testing.T) {
+	for text, want := range map[string]string{"größe": "größe", "größer!": "grö…", "a\xffb": "a\uFFFDb", "12345678": "12345678"} {
+		assert.Equal(t, want, delivery.Clip(text, 8))
+	}
+}

@@ -1,0 +1,153 @@
+package retry_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/circuitbreaker"
+	"github.com/retry/retry/classifier"
+	"github.com/retry/retry/internal/script"
+	"github.com/retry/retry/policy"
+)
+
+func TestMarkersLeaveNilAsNil(t *testing.T) {
+	assert.NoError(t, retry.Permanent(nil))
+	assert.NoError(t, retry.After(sec, nil))
+	assert.NoError(t, retry.AtLeast(sec, nil))
+}
+
+// viaAs shows its member through As alone, as some multi-error packages do.
+type viaAs struct{ error }
+
+func (v viaAs) As(target any) bool { return errors.As(v.error, target) }
+
+func TestWhichMarkerWins(t *testing.T) {
+	const stop = -1
+	tmpl := &retry.Template{BackOff: backoff.Fixed(5 * sec)}
+	for name, c := range map[string]struct {
+		err  error
+		wait time.Duration
+	}{
+		"After is exact":            {retry.After(sec, errA), sec},
+		"AtLeast, shorter":          {retry.AtLeast(sec, errA), 5 * sec},
+		"AtLeast, longer":           {retry.AtLeast(9*sec, errA), 9 * sec},
+		"zero falls back":           {retry.After(0, errA), 5 * sec},
+		"negative falls back":       {retry.After(-sec, errA), 5 * sec},
+		"zero snooze falls back":    {retry.Snooze(0), 5 * sec},
+		"wrapped":                   {fmt.Errorf("x: %w", retry.After(sec, errA)), sec},
+		"outer hint over Permanent": {retry.After(sec, retry.Permanent(errA)), sec},
+		"outer Permanent over hint": {retry.Permanent(retry.After(sec, errA)), stop},
+		"outer hint over longer":    {retry.After(sec, retry.After(9*sec, errA)), sec},
+		"joined, Permanent":         {errors.Join(retry.After(9*sec, errA), retry.Permanent(errB)), stop},
+		"joined, longest":           {errors.Join(retry.After(sec, errA), errB, retry.After(3*sec, errB), retry.After(2*sec, errB)), 3 * sec},
+		"behind an As method":       {viaAs{retry.Permanent(errA)}, stop},
+		"in a hand-built Error":     {&retry.Error{Err: retry.Permanent(errA)}, stop},
+	} {
+		d := tmpl.Next(retry.Input{Err: c.err})
+		if c.wait == stop {
+			assert.Equal(t, retry.NotRetryable, d.Reason, name)
+		} else {
+			assert.Equal(t, c.wait, d.Wait, name)
+		}
+	}
+}
+
+func TestLimitsBindMarkers(t *testing.T) {
+	run(t, "attempt limits bind hints", func(t *testing.T) {
+		err := new(retry.Template).Execute(t.Context(), script.Loop(retry.After(sec, errA)).Run)
+		assert.Equal(t, sec, gaveUp(t, err, retry.Exhausted, 3).RetryAfter)
+	})
+	run(t, "no attempt limit or classifier binds a snooze", func(t *testing.T) {
+		refuse := retry.PolicyFunc(func(retry.Failure) retry.Verdict { return retry.Verdict{Stop: retry.NotRetryable} })
+		byError := policy.ByError(policy.Rule{Name: "a", Match: classifier.Is(errA), Policy: policy.Never()})
+		for _, p := range []retry.Policy{nil, policy.Never(), policy.Simple(1, classifier.Is(errA)), refuse, byError} {
+			s := retry.Snooze(sec)
+			assert.NoError(t, (&retry.Template{Policy: p}).Execute(t.Context(), script.Of(s, s, s, s).Run))
+		}
+	})
+	run(t, "time limits bind snoozes, and the real error is kept", func(t *testing.T) {
+		onlyA := retry.PolicyFunc(func(f retry.Failure) (v retry.Verdict) {
+			if !errors.Is(f.Err, errA) {
+				v.Stop = retry.NotRetryable
+			}
+			return v
+		})
+		s := retry.Snooze(2 * sec)
+		op := script.Of(errA, s, s, s, s)
+		err := (&retry.Template{Policy: policy.All(onlyA, policy.Timeout(4*sec))}).Execute(t.Context(), op.Run)
+		assert.ErrorIs(t, gaveUp(t, err, retry.Deadline, 1), errA)
+		assert.Equal(t, 4, op.Calls())
+
+		gaveUp(t, new(retry.Template).Execute(withTimeout(t, 5*sec), script.Loop(s).Run), retry.Deadline, 0)
+	})
+	run(t, "a snooze touches neither back-off nor budget", func(t *testing.T) {
+		budget := policy.NewBudget(policy.BudgetConfig{Burst: 2, Refill: time.Hour})
+		tmpl := &retry.Template{Policy: budget.Policy(policy.Simple(3)), BackOff: retry.BackOffFunc(func(f retry.Failure) time.Duration {
+			return f.LastWait + time.Duration(f.Attempt)*sec
+		})}
+		s := retry.Snooze(7 * sec)
+		op := script.Of(s, errA, s, s, errA, s)
+		require.NoError(t, tmpl.Execute(t.Context(), op.Run))
+		assert.Equal(t, []time.Duration{7 * sec, sec, 7 * sec, 7 * sec, 3 * sec, 7 * sec}, op.Waits())
+	})
+}
+
+func TestNesting(t *testing.T) {
+	nest := func(inner *retry.Template, op func(context.Context) error) func(context.Context) error {
+		return func(ctx context.Context) error {
+			if err := inner.Execute(ctx, op); err != nil {
+				return fmt.Errorf("layer: %w", err)
+			}
+			return nil
+		}
+	}
+	run(t, "Permanent stops enclosing templates", func(t *testing.T) {
+		op := script.Loop(retry.Permanent(errA))
+		gaveUp(t, new(retry.Template).Execute(t.Context(), nest(nil, nest(nil, op.Run))), retry.NotRetryable, 1)
+		assert.Equal(t, 1, op.Calls())
+	})
+	run(t, "unless it is marked again", func(t *testing.T) {
+		inner := nest(nil, script.Loop(retry.Permanent(errA)).Run)
+		marked := func(ctx context.Context) error { return retry.AtLeast(0, inner(ctx)) }
+		gaveUp(t, new(retry.Template).Execute(t.Context(), nest(nil, marked)), retry.Exhausted, 3)
+	})
+	run(t, "what the inner policy does not retry, the outer may", func(t *testing.T) {
+		inner := &retry.Template{Policy: policy.Simple(3, classifier.Is(errB))}
+		gaveUp(t, new(retry.Template).Execute(t.Context(), nest(inner, script.Loop(errA).Run)), retry.Exhausted, 3)
+	})
+	run(t, "an unserved wait is a lower bound", func(t *testing.T) {
+		inner := &retry.Template{Policy: policy.Timeout(ms)}
+		op := script.Of(retry.After(9*sec, errA), retry.After(sec, errA), retry.Snooze(8*sec))
+		err := (&retry.Template{Policy: policy.Simple(4), BackOff: backoff.Fixed(5 * sec)}).Execute(t.Context(), nest(inner, nest(inner, op.Run)))
+		require.NoError(t, err)
+		assert.Equal(t, []time.Duration{9 * sec, 5 * sec, 8 * sec}, op.Waits())
+	})
+	run(t, "so is an open breaker", func(t *testing.T) {
+		inner := &retry.Template{Policy: circuitbreaker.New(circuitbreaker.Config{Failures: 1}).Policy(policy.Simple(3))}
+		op := script.Of(errA)
+		require.NoError(t, new(retry.Template).Execute(t.Context(), nest(inner, op.Run)))
+		assert.Equal(t, []time.Duration{5 * sec}, op.Waits())
+	})
+	run(t, "NotNested makes 3 calls, not 27", func(t *testing.T) {
+		for calls, tmpl := range map[int]*retry.Template{27: {}, 3: {Policy: policy.All(policy.Simple(3), policy.NotNested())}} {
+			op := script.Loop(errA)
+			assert.ErrorIs(t, tmpl.Execute(t.Context(), nest(tmpl, nest(tmpl, op.Run))), errA)
+			assert.Equal(t, calls, op.Calls())
+		}
+	})
+	run(t, "NotNested sees past a layer that did not retry", func(t *testing.T) {
+		outer := &retry.Template{Policy: policy.All(policy.Simple(3), policy.NotNested())}
+		middle := &retry.Template{Policy: policy.If(classifier.Is(errB))}
+		op := script.Loop(errA)
+		gaveUp(t, outer.Execute(t.Context(), nest(middle, nest(nil, op.Run))), retry.Exhausted, 1)
+		assert.Equal(t, 3, op.Calls())
+	})
+}
