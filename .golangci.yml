@@ -13,10 +13,6 @@ linters:
     - usetesting
     - wastedassign
   settings:
-    errcheck:
-      exclude-functions:
-        # An assertion, which returns the error that it checked.
-        - github.com/retry/retry_test.gaveUp
     errorlint:
       # Several packages walk error trees themselves, one node at a time.
       asserts: false
@@ -38,6 +34,10 @@ linters:
     presets:
       - std-error-handling
     rules:
+      # An assertion, which returns the error that it checked.
+      - path: _test\.go
+        linters: [errcheck]
+        source: ^\s*gaveUp\(
       # Methods that only satisfy an internal interface are documented there.
       - path: internal/
         text: "exported: exported method"

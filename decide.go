@@ -93,11 +93,15 @@ func (x *execution) decide(err error, m marker.Mark, now time.Time) (time.Durati
 	} else {
 		s.Attempts = f.Attempt
 	}
-	if m.Kind == marker.Permanent {
+	if m.Kind == marker.Permanent || m.Kind == marker.Rejected {
 		return 0, NotRetryable
 	}
 
 	v := x.ask(&f)
+	x.retryable = v.Stop != NotRetryable
+	if m.Kind == marker.Unrepeatable {
+		return 0, NotRetryable
+	}
 	if v.Stop != "" {
 		return 0, v.Stop
 	}

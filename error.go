@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/retry/retry/internal/engine"
+	"github.com/retry/retry/internal/guard"
 	"github.com/retry/retry/internal/marker"
 )
 
@@ -91,6 +93,10 @@ func (e *Error) Unwrap() []error {
 	return errs
 }
 
+// Timeout reports whether Err or Cause is a timeout. Code that asks the error
+// itself, as [os.IsTimeout] and [net/url.Error] do, thus sees through it.
+func (e *Error) Timeout() bool { return guard.IsTimeout(e.Err) || guard.IsTimeout(e.Cause) }
+
 // ending is why and how an execution stops.
 type ending struct {
 	reason   Reason
@@ -100,14 +106,9 @@ type ending struct {
 
 // ended returns the ending for a context that is done.
 func ended(ctx context.Context, unserved time.Duration) ending {
-	e := ending{reason: Cancelled, cause: ctx.Err(), unserved: unserved}
-	if errors.Is(e.cause, context.DeadlineExceeded) {
+	e := ending{reason: Cancelled, cause: engine.Ended(ctx), unserved: unserved}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		e.reason = Deadline
-	}
-	if cause := context.Cause(ctx); errors.Is(cause, e.cause) {
-		e.cause = cause
-	} else {
-		e.cause = fmt.Errorf("%w: %w", e.cause, cause)
 	}
 	return e
 }

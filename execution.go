@@ -17,17 +17,18 @@ type execution struct {
 	// in place: copying it would cost as much as the rest of a retry.
 	Decision
 
-	t        *Template
-	traits   *engine.Traits
-	ctx      context.Context
-	deadline time.Time
-	first    *attempt.First
-	last     error // the last real error, or a snooze if there is none
-	previous error // the last real error
-	ran      int   // the number of the latest attempt
-	called   bool  // some attempt got past the breakers inside it
-	timed    bool  // the clock must be read around attempts
-	queued   bool  // the waits happen elsewhere, and outlive ctx
+	t         *Template
+	traits    *engine.Traits
+	ctx       context.Context
+	deadline  time.Time
+	first     *attempt.First
+	last      error // the last real error, or a snooze if there is none
+	previous  error // the last real error
+	ran       int   // the number of the latest attempt
+	called    bool  // some attempt got past the breakers inside it
+	retryable bool  // the policy would retry an error like the latest
+	timed     bool  // the clock must be read around attempts
+	queued    bool  // the waits happen elsewhere, and outlive ctx
 }
 
 // number returns the number of the attempt that is running or comes next.
@@ -126,7 +127,7 @@ func (x *execution) settle(err, expired error, held *admission) {
 		wait, reason = x.decide(err, m, x.now())
 	}
 	if held != nil && len(held.tickets) > 0 {
-		held.report(x.traits.Guards, guard.Judge(err, m, expired, reason != NotRetryable), err)
+		held.report(x.traits.Guards, guard.Judge(err, m, expired, x.retryable), err)
 	}
 
 	switch {
@@ -153,7 +154,7 @@ func (x *execution) foresee(wait time.Duration, m marker.Mark) *guard.Refusal {
 	if len(x.traits.Guards) == 0 || x.queued || m.Kind == marker.Snooze {
 		return nil
 	}
-	return x.traits.Guards.Peek(time.Time{}, wait)
+	return x.traits.Guards.Peek(time.Time{}, wait, x.traits.Patient)
 }
 
 // record notes an attempt's error and returns its mark.

@@ -58,7 +58,7 @@ func (x *execution) awaitAdmission(room []guard.Ticket) ([]guard.Ticket, ending)
 		if refusal == nil {
 			return tickets, ending{}
 		}
-		if !refusal.Patient {
+		if !refusal.Awaited(x.traits.Patient) {
 			return nil, refused(refusal, 0)
 		}
 		now := time.Now()

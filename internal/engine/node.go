@@ -21,6 +21,8 @@ type Traits struct {
 	Clock bool
 	// Scoped is set if a decision may need a [Scope].
 	Scoped bool
+	// Patient, at the root of a tree, waits for open breakers.
+	Patient bool
 }
 
 // Rule is the identity of one rule of a per-error policy.

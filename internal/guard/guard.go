@@ -45,6 +45,10 @@ type Refusal struct {
 	Patient bool  // the caller should wait instead of giving up
 }
 
+// Awaited reports whether a caller waits r out. A patient caller waits for any
+// breaker.
+func (r *Refusal) Awaited(patient bool) bool { return r.Patient || patient && r.Breaker != nil }
+
 // A Guard admits attempts and hears how they end. Its dynamic type is a
 // pointer, which is its identity.
 type Guard interface {
@@ -67,11 +71,12 @@ func Now(now time.Time) time.Time {
 // ErrNotReady is the error of an attempt whose result was unwanted.
 var ErrNotReady = errors.New("retry: result not ready")
 
-var isTimeout = classifier.Func(func(e interface {
-	error
-	Timeout() bool
-}) bool {
-	return e.Timeout()
+// IsTimeout matches an error that holds a timeout.
+var IsTimeout = classifier.Func(func(err error) bool {
+	e, ok := err.(interface{ Timeout() bool })
+	// An error with branches answers by walking them, which happens here anyway.
+	_, branches := err.(interface{ Unwrap() []error })
+	return ok && !branches && e.Timeout()
 })
 
 // Judge returns what a failed attempt says about the health of what it called.
@@ -81,7 +86,7 @@ func Judge(err error, mark marker.Mark, expired error, retryable bool) Outcome {
 	switch {
 	case mark.Kind == marker.Refused:
 		return Unused
-	case mark.Kind == marker.Snooze, mark.Kind == marker.Permanent:
+	case mark.Kind == marker.Snooze, mark.Kind == marker.Permanent, mark.Kind == marker.Rejected:
 		return Neutral
 	case errors.Is(err, ErrNotReady):
 		return Success
@@ -89,7 +94,7 @@ func Judge(err error, mark marker.Mark, expired error, retryable bool) Outcome {
 		return Failure
 	case expired != nil, errors.Is(err, context.Canceled):
 		return Neutral
-	case retryable, isTimeout(err):
+	case retryable, IsTimeout(err):
 		return Failure
 	}
 	return Neutral

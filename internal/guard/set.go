@@ -26,11 +26,11 @@ func (s Set) Report(now time.Time, tickets []Ticket, outcome Outcome, err error)
 	}
 }
 
-// Peek returns a refusal that makes waiting pointless, if there is one. A
-// patient refusal does not: the caller is going to wait for it.
-func (s Set) Peek(now time.Time, wait time.Duration) *Refusal {
+// Peek returns a refusal that makes waiting pointless, if there is one. One
+// that the caller is going to wait out does not.
+func (s Set) Peek(now time.Time, wait time.Duration, patient bool) *Refusal {
 	for _, g := range s {
-		if refusal := g.Peek(now, wait); refusal != nil && !refusal.Patient {
+		if refusal := g.Peek(now, wait); refusal != nil && !refusal.Awaited(patient) {
 			return refusal
 		}
 	}

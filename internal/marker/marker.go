@@ -16,6 +16,10 @@ const (
 	Snooze
 	After
 	AtLeast
+	// Adapters use the next two. They stop the template that receives them,
+	// and unlike Permanent leave enclosing ones to decide for themselves.
+	Unrepeatable // a failure like any other, but it must not be repeated
+	Rejected     // not retryable, and no sign of ill health
 	Permanent
 )
 
@@ -39,6 +43,15 @@ func (e *Error) Error() string {
 }
 
 func (e *Error) Unwrap() error { return e.Err }
+
+// Halt marks err as Unrepeatable or Rejected, unless it is permanent already.
+func Halt(kind Kind, err error) error {
+	m := Of(err)
+	if m.Kind == Permanent {
+		return err
+	}
+	return &Error{Mark{kind, m.Wait}, err}
+}
 
 // Summary is embedded in the error of a template that gave up. It speaks for
 // all the markers below it, whose waits that template may have served already.

@@ -1,0 +1,122 @@
+// Package httpretry retries HTTP requests by a [retry.Template], when that is
+// safe.
+//
+// [Transport] is an [http.RoundTripper]. [Check] turns the response that it
+// hands back into an error for an enclosing template, such as a job's.
+//
+// Text from this package names a request by its method and host alone: paths
+// and query strings can hold secrets.
+package httpretry
+
+import (
+	"cmp"
+	"net"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/internal/lru"
+)
+
+// Transport is an [http.RoundTripper] that retries. The zero value makes 3
+// attempts through [http.DefaultTransport], with [backoff.Default]. It is safe
+// for concurrent use, and must not be copied or changed once it is in use.
+//
+// A request is repeated only if all of these hold:
+//
+//   - Rule calls the outcome a failure worth retrying, and the template agrees.
+//     The template sees a response as a [*StatusError].
+//   - The method is idempotent, or the request has an Idempotency-Key header,
+//     or it provably was never sent, or the caller opted in.
+//   - It has no body, or has a GetBody. Uploads are never buffered.
+//
+// When retrying stops on a response, the caller gets that response and a nil
+// error. Otherwise the error is a [*retry.Error].
+type Transport struct {
+	// Base makes each attempt. If nil, it is [http.DefaultTransport].
+	Base http.RoundTripper
+	// Template holds the rules. Its AttemptTimeout covers an attempt up to the
+	// response headers, and never cuts off a body or an upgraded connection.
+	Template *retry.Template
+	// PerHost, if set, makes a template for each "host:port", so that each host
+	// can have its own breaker and budget. If it returns nil, Template applies.
+	PerHost func(host string) *retry.Template
+	// MaxHosts is how many templates of PerHost are kept. The host that was
+	// used longest ago is forgotten. The default is 1024.
+	MaxHosts int
+	// Rule reports whether an attempt's outcome, a response or else an error,
+	// is a failure worth retrying. Any other response is a success. Rule must
+	// not read or close the body. If nil, it is [DefaultRule].
+	Rule func(req *http.Request, resp *http.Response, err error) bool
+	// AssumeIdempotent allows any request to be repeated, whatever its method.
+	// [Idempotent] does so for one request.
+	AssumeIdempotent bool
+	// MaxRetryAfter is the longest Retry-After that is waited out. A response
+	// that asks for more is handed back at once. The default is 1 minute.
+	MaxRetryAfter time.Duration
+
+	hosts lru.Cache[*retry.Template]
+}
+
+var defaultBackOff = backoff.Default()
+
+// RoundTrip implements [http.RoundTripper]. It does not change req.
+func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
+	var template retry.Template
+	if chosen := t.template(req.URL); chosen != nil {
+		template = *chosen
+	}
+	if template.BackOff == nil {
+		template.BackOff = defaultBackOff
+	}
+	x := &exchange{transport: t, req: req, timeout: template.AttemptTimeout}
+	template.AttemptTimeout = 0 // the template's own would end before the body is read
+	return x.run(&template)
+}
+
+// CloseIdleConnections passes the call of [http.Client.CloseIdleConnections]
+// on to Base.
+func (t *Transport) CloseIdleConnections() {
+	if base, ok := t.base().(interface{ CloseIdleConnections() }); ok {
+		base.CloseIdleConnections()
+	}
+}
+
+func (t *Transport) base() http.RoundTripper {
+	if t.Base == nil {
+		return http.DefaultTransport
+	}
+	return t.Base
+}
+
+func (t *Transport) template(u *url.URL) *retry.Template {
+	if t.PerHost == nil || u == nil {
+		return t.Template
+	}
+	port := u.Port()
+	if port == "" {
+		port = "80"
+		if u.Scheme == "https" {
+			port = "443"
+		}
+	}
+	host := net.JoinHostPort(strings.ToLower(u.Hostname()), port)
+	return cmp.Or(t.hosts.Get(host, positiveOr(t.MaxHosts, 1024), t.PerHost), t.Template)
+}
+
+func (t *Transport) failed(req *http.Request, resp *http.Response, err error) bool {
+	if t.Rule == nil {
+		return DefaultRule(req, resp, err)
+	}
+	return t.Rule(req, resp, err)
+}
+
+func positiveOr[N int | time.Duration](n, fallback N) N {
+	if n > 0 {
+		return n
+	}
+	return fallback
+}

@@ -1,0 +1,17 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+)
+
+// Ended returns an error that matches both the error and the cause of a context
+// that is done.
+func Ended(ctx context.Context) error {
+	cause := context.Cause(ctx)
+	if errors.Is(cause, ctx.Err()) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", ctx.Err(), cause)
+}
