@@ -1,0 +1,176 @@
+package step
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/retry/retry/internal/engine"
+)
+
+// run is one call of Run.
+type run[In, Out any] struct {
+	step      *Step[In, Out]
+	retrier   *retrier
+	chunkSize int
+
+	counts    Counts
+	committed Checkpoint
+	cursor    string
+	// writeSkips counts this run's skipped writes. They are found after later
+	// items have been read, so a place cannot include them.
+	writeSkips int64
+
+	// The chunk: outputs[i] came from places[i].
+	outputs []Out
+	places  []place[In]
+}
+
+// place is an item of the chunk, and where the input stood just after it.
+type place[In any] struct {
+	item                    In
+	cursor                  string
+	read, filtered, skipped int64
+}
+
+func newRun[In, Out any](s *Step[In, Out]) (*run[In, Out], error) {
+	switch w := s.Writer; {
+	case s.Reader.Read == nil && s.Reader.seq == nil:
+		return nil, errors.New("Reader.Read is nil")
+	case w.Write == nil:
+		return nil, errors.New("Writer.Write is nil")
+	case s.Process == nil && reflect.TypeFor[In]() != reflect.TypeFor[Out]():
+		return nil, errors.New("the types In and Out differ, and Process is nil")
+	case s.ChunkSize < 0:
+		return nil, fmt.Errorf("ChunkSize is %d", s.ChunkSize)
+	case s.Skip.Match != nil && s.Skip.Limit <= 0:
+		return nil, errors.New("Skip.Match needs a positive Skip.Limit")
+	case (w.Load == nil) != (w.Save == nil), w.Atomic && w.Load == nil:
+		return nil, errors.New("a Writer that keeps checkpoints needs both Load and Save")
+	case w.Load != nil && s.Input == "":
+		return nil, errors.New("a step that keeps checkpoints needs an Input")
+	}
+	r := &run[In, Out]{step: s, chunkSize: cmp.Or(s.ChunkSize, 500)}
+	r.retrier = newRetrier(s.Template, s.Skip.Match, &r.counts.Retried)
+	return r, nil
+}
+
+func (r *run[In, Out]) toEnd(ctx context.Context) error {
+	drop, err := r.resume(ctx)
+	if err != nil || r.committed.Finished {
+		return err
+	}
+	if ctx.Err() != nil {
+		return engine.Ended(ctx)
+	}
+	for item, err := range r.step.Reader.items(ctx, r.retrier) {
+		switch {
+		case ctx.Err() != nil:
+			return errors.Join(err, engine.Ended(ctx))
+		case err != nil && !r.retrier.skippable(err):
+			return r.salvage(ctx, fmt.Errorf("reading item %d: %w", r.counts.Read-drop+1, err))
+		case drop > 0:
+			drop--
+			continue
+		}
+		if err := r.take(ctx, item, err); err != nil {
+			return r.salvage(ctx, err)
+		}
+		if len(r.outputs) == r.chunkSize {
+			if err := r.flush(ctx, false); err != nil {
+				return err
+			}
+		}
+	}
+	switch {
+	case ctx.Err() != nil: // an iterator may end quietly when its context does
+		return engine.Ended(ctx)
+	case drop > 0:
+		return fmt.Errorf("%w: it covers %d items, and the input has %d", ErrWrongInput, r.counts.Read, r.counts.Read-drop)
+	}
+	return r.flush(ctx, true)
+}
+
+// resume loads the checkpoint and returns how many items to read and drop.
+func (r *run[In, Out]) resume(ctx context.Context) (int64, error) {
+	if r.step.Writer.Load == nil {
+		return 0, nil
+	}
+	var stored Checkpoint
+	err := r.retrier.do(ctx, func(ctx context.Context) (err error) {
+		stored, err = r.step.Writer.Load(ctx)
+		return err
+	})
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("loading the checkpoint: %w", err)
+	case stored == Checkpoint{}:
+		return 0, nil
+	case stored.Input != r.step.Input:
+		return 0, fmt.Errorf("%w: %q, not %q", ErrWrongInput, stored.Input, r.step.Input)
+	}
+	retried := r.counts.Retried
+	r.committed, r.counts, r.cursor = stored, stored.Counts, stored.Cursor
+	r.counts.Retried += retried
+
+	seek := r.step.Reader.Seek
+	if seek == nil || stored.Finished {
+		return stored.Counts.Read, nil
+	}
+	if err := r.retrier.do(ctx, func(ctx context.Context) error { return seek(ctx, stored) }); err != nil {
+		return 0, fmt.Errorf("seeking to the checkpoint: %w", err)
+	}
+	return 0, nil
+}
+
+// take processes one item into the chunk. unreadable is the reader's skippable
+// error, if any.
+func (r *run[In, Out]) take(ctx context.Context, item In, unreadable error) error {
+	r.counts.Read++
+	if r.step.Reader.Cursor != nil {
+		r.cursor = r.step.Reader.Cursor()
+	}
+	if unreadable != nil {
+		return r.skip(ctx, Skipped[In, Out]{Stage: Reading, Position: r.counts.Read, Item: item, Err: unreadable})
+	}
+
+	var output Out
+	if r.step.Process == nil {
+		output = *any(&item).(*Out)
+	} else {
+		filtered := false
+		bad, err := r.retrier.try(ctx, func(ctx context.Context) (err error) {
+			output, err = r.step.Process(ctx, item)
+			if filtered = errors.Is(err, ErrFilter); filtered {
+				return nil
+			}
+			return err
+		})
+		switch {
+		case bad != nil:
+			return r.skip(ctx, Skipped[In, Out]{Stage: Processing, Position: r.counts.Read, Item: item, Err: bad})
+		case err != nil:
+			return fmt.Errorf("processing item %d: %w", r.counts.Read, err)
+		case filtered:
+			r.counts.Filtered++
+			return nil
+		}
+	}
+	r.outputs, r.places = append(r.outputs, output), append(r.places, r.here(item))
+	return nil
+}
+
+func (r *run[In, Out]) here(item In) place[In] {
+	return place[In]{item, r.cursor, r.counts.Read, r.counts.Filtered, r.counts.Skipped - r.writeSkips}
+}
+
+// salvage writes the good items that came before a failure. The input may be a
+// stream, which would not give them again.
+func (r *run[In, Out]) salvage(ctx context.Context, failure error) error {
+	if ctx.Err() != nil {
+		return failure
+	}
+	return errors.Join(failure, r.flush(ctx, false))
+}

@@ -1,0 +1,146 @@
+// Command stepbench times a step that loads SQLite beside a hand-written chunk
+// loop, and measures a step's own time and memory.
+package main
+
+import (
+	"context"
+	"database/sql"
+	"flag"
+	"iter"
+	"log"
+	"os"
+	"path/filepath"
+	"runtime"
+	"time"
+
+	"github.com/retry/retry/adapters/step"
+	"github.com/retry/retry/examples/internal/people"
+	"github.com/retry/retry/internal/measure"
+)
+
+const chunkSize = 500
+
+var (
+	rounds = flag.Int("rounds", 41, "rounds")
+	rows   = flag.Int("rows", 20_000, "rows per load")
+	ctx    = context.Background()
+)
+
+func main() {
+	flag.Parse()
+	var r measure.Report
+	s := measure.Rounds(*rounds, load(byHand(false)), load(byStep(false)), load(byHand(true)), load(byStep(true)))
+	r.Note("hand-written loop, per row", s[0].Median(), " ns")
+	r.AtMost("time over the loop's, neither keeping a checkpoint", s[1].Over(s[0]), 1.1, "x")
+	r.AtMost("time over the loop's, both keeping one", s[3].Over(s[2]), 1.1, "x")
+	r.Note("time over the loop's, only the step keeping one", s[3].Over(s[0]), "x")
+
+	s = measure.Rounds(5, func() float64 {
+		start := time.Now()
+		bare(1e6, nil)
+		return float64(time.Since(start)) / 1e6
+	})
+	r.Note("bare cost per item", s[0].Median(), " ns")
+
+	small, large := peak(1e6), peak(1e7)
+	r.Note("peak live heap, 1 million items", small/1024, " KiB")
+	r.AtMost("peak live heap, 10 million items over 1 million", large/small, 1.1, "x")
+	os.Exit(r.Print(os.Stdout))
+}
+
+// load returns a contender that times one way of filling a new database.
+func load(fill func(*sql.DB)) func() float64 {
+	return func() float64 {
+		dir, err := os.MkdirTemp("", "stepbench")
+		check(err)
+		defer os.RemoveAll(dir)
+		db, err := people.Open(filepath.Join(dir, "people.db"))
+		check(err)
+		defer db.Close()
+		check(people.CreateTables(ctx, db))
+
+		start := time.Now()
+		fill(db)
+		elapsed := time.Since(start)
+
+		var n int
+		check(db.QueryRowContext(ctx, `SELECT count(*) FROM people`).Scan(&n))
+		if n != *rows {
+			log.Fatalf("loaded %d rows of %d", n, *rows)
+		}
+		return float64(elapsed) / float64(n)
+	}
+}
+
+func byHand(checkpoints bool) func(*sql.DB) {
+	return func(db *sql.DB) {
+		chunk := make([]people.Person, 0, chunkSize)
+		for n := 1; n <= *rows; n++ {
+			if chunk = append(chunk, people.Generate(n)); len(chunk) < chunkSize && n < *rows {
+				continue
+			}
+			tx, err := db.BeginTx(ctx, nil)
+			check(err)
+			check(people.Insert(ctx, tx, chunk))
+			if checkpoints {
+				_, err = tx.ExecContext(ctx, `REPLACE INTO checkpoints VALUES ('people', ?)`, n)
+				check(err)
+			}
+			check(tx.Commit())
+			chunk = chunk[:0]
+		}
+	}
+}
+
+func byStep(checkpoints bool) func(*sql.DB) {
+	return func(db *sql.DB) {
+		writer := step.SQL(db, step.SQLConfig[people.Person]{Write: people.Insert})
+		if checkpoints {
+			writer = people.Writer(db)
+		}
+		_, err := (&step.Step[int, people.Person]{
+			Input: "people", Reader: step.FromSeq(upTo(*rows)), Writer: writer, ChunkSize: chunkSize,
+			Process: func(_ context.Context, n int) (people.Person, error) { return people.Generate(n), nil },
+		}).Run(ctx)
+		check(err)
+	}
+}
+
+// bare runs a step whose processing and writing do nothing.
+func bare(items int, progress func(step.Counts)) {
+	_, err := (&step.Step[int, int]{
+		Reader: step.FromSeq(upTo(items)), ChunkSize: chunkSize, Progress: progress,
+		Process: func(_ context.Context, n int) (int, error) { return n, nil },
+		Writer:  step.Writer[int]{Write: func(context.Context, step.Chunk[int]) error { return nil }},
+	}).Run(ctx)
+	check(err)
+}
+
+// peak returns the most live heap seen, in bytes, looking every 100,000 items.
+func peak(items int) (most float64) {
+	bare(items, func(c step.Counts) {
+		if c.Written%100_000 == 0 {
+			var m runtime.MemStats
+			runtime.GC()
+			runtime.ReadMemStats(&m)
+			most = max(most, float64(m.HeapAlloc))
+		}
+	})
+	return most
+}
+
+func upTo(n int) iter.Seq2[int, error] {
+	return func(yield func(int, error) bool) {
+		for i := 1; i <= n; i++ {
+			if !yield(i, nil) {
+				return
+			}
+		}
+	}
+}
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
