@@ -1,0 +1,237 @@
+// Package amqpconn is a RabbitMQ connection that heals.
+//
+// A [Conn] remembers the exchanges, queues, bindings, channels and consumers
+// that were made through it, and restores them when the connection or a channel
+// is lost. One template drives that recovery, and another repeats the calls
+// that the loss interrupted. Every publish is confirmed, and every call honours
+// its context.
+//
+// Start with [Dial]. For delayed retries and dead letters, see package amqpretry.
+package amqpconn
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry"
+)
+
+// A Conn is a connection to a broker that restores itself. It is safe for
+// concurrent use.
+type Conn struct {
+	config   Config
+	dial     func(ctx context.Context, first int, publishing bool) (*socket, error)
+	borrowed bool
+	events   chan Event // nil without a hook
+
+	life     context.Context // its cause is what calls return afterwards
+	end      context.CancelCauseFunc
+	tasks    tasks
+	finished chan struct{} // closed when every task has returned
+	dialling turn          // held while the second link is made
+
+	// mu guards the changing fields of the links, and of their channels,
+	// consumers and topology. It is never held across the network.
+	mu      sync.Mutex
+	changed chan struct{} // closed and replaced when something became usable
+	main    *link
+	second  *link // for publishers; nil until one is asked for
+}
+
+// Dial connects to the first node that answers. It keeps trying as
+// config.Recovery says, by default until ctx ends, unless every node refuses
+// the credentials or virtual host or has a certificate that is not trusted.
+// Once Dial has returned, ctx no longer matters.
+func Dial(ctx context.Context, config Config) (*Conn, error) {
+	nodes, err := parseNodes(config)
+	if err != nil {
+		return nil, err
+	}
+	if config, err = config.withDefaults(); err != nil {
+		return nil, err
+	}
+	return start(ctx, &Conn{config: config, dial: func(ctx context.Context, first int, publishing bool) (*socket, error) {
+		name := config.Name
+		if publishing {
+			name = strings.TrimSpace(name + " (publishing)")
+		}
+		return dialAny(ctx, config, nodes, first, name)
+	}})
+}
+
+// Borrow returns a Conn that works on a connection of the caller's. It restores
+// its own channels and consumers, but cannot reconnect: it is closed for good
+// when raw closes. Closing it leaves raw open. Of config, the fields about
+// connecting are ignored.
+func Borrow(ctx context.Context, raw *amqp.Connection, config Config) (*Conn, error) {
+	if raw == nil {
+		return nil, errors.New("amqpconn: the connection to borrow is nil")
+	}
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, err
+	}
+	return start(ctx, &Conn{config: config, borrowed: true, dial: func(context.Context, int, bool) (*socket, error) {
+		if raw.IsClosed() {
+			return nil, errors.New("the borrowed connection has closed")
+		}
+		return &socket{raw: raw, addr: raw.RemoteAddr().String()}, nil
+	}})
+}
+
+func start(ctx context.Context, c *Conn) (*Conn, error) {
+	c.life, c.end = context.WithCancelCause(context.Background())
+	c.changed, c.finished, c.dialling = make(chan struct{}), make(chan struct{}), newTurn()
+	if c.config.OnEvent != nil {
+		c.events = make(chan Event, 1024)
+		c.tasks.Go(c.announce)
+	}
+	var err error
+	if c.main, err = c.connect(ctx, false); err != nil {
+		c.end(ErrClosed)
+		c.tasks.Wait()
+		return nil, fmt.Errorf("amqpconn: %w", err)
+	}
+	c.tasks.Go(c.main.supervise)
+	go func() { // Close waits for this one, and this one for all others
+		defer close(c.finished)
+		<-c.life.Done()
+		c.tasks.Wait()
+	}()
+	return c, nil
+}
+
+func (c *Conn) connect(ctx context.Context, publishing bool) (*link, error) {
+	l := &link{
+		conn: c, publishing: publishing, ready: true, wake: make(chan struct{}, 1), structure: newTurn(),
+		channels: map[*Channel]struct{}{}, topology: newTopology(),
+	}
+	s, err := retry.Do(ctx, c.config.Recovery, func(ctx context.Context) (*socket, error) {
+		if err := context.Cause(c.life); err != nil {
+			return nil, err
+		}
+		s, err := c.dial(ctx, 0, publishing)
+		if repeatable(err) {
+			l.emit(AttemptFailed, "", err)
+		}
+		return s, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	l.adopt(s)
+	return l, nil
+}
+
+// Channel opens a channel, which is restored until it is closed.
+func (c *Conn) Channel(ctx context.Context) (*Channel, error) { return c.main.open(ctx) }
+
+// Publisher opens a channel for publishing. All of a Conn's publishers share a
+// second connection, made on first use. A broker that is short of memory stops
+// reading from connections that publish, and consumers on the first connection
+// can then still acknowledge, which is what frees the memory.
+func (c *Conn) Publisher(ctx context.Context) (*Publisher, error) {
+	l, err := c.publishingLink(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("amqpconn: opening a publisher: %w", err)
+	}
+	ch, err := l.open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &Publisher{ch}, nil
+}
+
+func (c *Conn) publishingLink(ctx context.Context) (*link, error) {
+	if c.borrowed {
+		return c.main, nil
+	}
+	if err := c.dialling.take(ctx); err != nil {
+		return nil, err
+	}
+	defer c.dialling.give()
+	if c.second == nil {
+		l, err := c.connect(ctx, true)
+		if err != nil {
+			return nil, err
+		}
+		c.mu.Lock()
+		c.second = l
+		c.mu.Unlock()
+		c.tasks.Go(l.supervise)
+	}
+	return c.second, nil
+}
+
+// QueueName returns what a server-named queue is called now, given the name
+// that it was first declared under. Any other name is returned as it is. The
+// methods of [Channel] accept either name; other clients need this one.
+func (c *Conn) QueueName(name string) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.main.topology.current(name)
+}
+
+// Done returns a channel that is closed when the connection is closed for good,
+// by [Conn.Close] or because recovery gave up. [Conn.Health] says which.
+func (c *Conn) Done() <-chan struct{} { return c.life.Done() }
+
+// Close closes the connection with its channels and consumers, and waits for
+// its goroutines. If ctx ends first, it cuts the connection and returns the
+// context's error. It may be called more than once.
+func (c *Conn) Close(ctx context.Context) error {
+	c.end(ErrClosed)
+	select {
+	case <-c.finished:
+		return nil
+	case <-ctx.Done():
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, l := range c.links() {
+		l.socket.drop()
+	}
+	return fmt.Errorf("amqpconn: closing: %w", ctx.Err())
+}
+
+func (c *Conn) links() []*link {
+	if c.second == nil {
+		return []*link{c.main}
+	}
+	return []*link{c.main, c.second}
+}
+
+// broadcast wakes those who wait in until. The caller holds mu.
+func (c *Conn) broadcast() {
+	close(c.changed)
+	c.changed = make(chan struct{})
+}
+
+// until waits for ready, which is called under mu.
+func (c *Conn) until(ctx context.Context, l *link, ready func() bool) error {
+	for {
+		if err := context.Cause(c.life); err != nil {
+			return err
+		}
+		c.mu.Lock()
+		ok, changed := ready(), c.changed
+		c.mu.Unlock()
+		if ok {
+			return nil
+		}
+		select {
+		case <-changed:
+		case <-c.life.Done():
+		case <-ctx.Done():
+			c.mu.Lock()
+			trouble := errors.Join(l.trouble, ctx.Err())
+			c.mu.Unlock()
+			return transient{fmt.Errorf("waiting for recovery: %w", trouble)}
+		}
+	}
+}

@@ -1,0 +1,115 @@
+package amqpconn
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// What breaks the protocol's limits is refused here. The broker would close the
+// whole connection over it, and again on every repeat.
+const (
+	maxName  = 255
+	maxDepth = 32
+	maxArgs  = 64 << 10
+	// headerOverhead covers a header frame's fixed fields and length prefixes.
+	headerOverhead = 8 + 14 + 24
+)
+
+func checkNames(names ...string) error {
+	for _, name := range names {
+		if len(name) > maxName {
+			return fmt.Errorf("%.40q… has %d bytes, and AMQP allows %d", name, len(name), maxName)
+		}
+	}
+	return nil
+}
+
+func checkArgs(args amqp.Table, names ...string) error {
+	size, err := fieldSize(args, 0)
+	if size > maxArgs {
+		err = fmt.Errorf("the arguments have %d bytes, and the limit is %d", size, maxArgs)
+	}
+	return errors.Join(err, checkNames(names...))
+}
+
+func checkMessage(m *Message, frameSize int) error {
+	short := []string{
+		m.Exchange, m.RoutingKey, m.ContentType, m.ContentEncoding, m.CorrelationId,
+		m.ReplyTo, m.Expiration, m.MessageId, m.Type, m.UserId, m.AppId,
+	}
+	size, err := fieldSize(m.Headers, 0)
+	if err = errors.Join(err, checkNames(short...)); err != nil {
+		return err
+	}
+	for _, property := range short[2:] {
+		size += len(property)
+	}
+	if size += headerOverhead; frameSize > 0 && size > frameSize {
+		return fmt.Errorf("the headers and properties have %d bytes, and must fit one frame of %d", size, frameSize)
+	}
+	return nil
+}
+
+// fieldSize returns at least the encoded size of a table's value.
+func fieldSize(value any, depth int) (int, error) {
+	if depth > maxDepth {
+		return 0, fmt.Errorf("tables are nested more than %d deep", maxDepth)
+	}
+	size := 5
+	switch v := value.(type) {
+	case string:
+		return size + len(v), nil
+	case []byte:
+		return size + len(v), nil
+	case int:
+		if v > math.MaxInt32 || v < math.MinInt32 {
+			return 0, fmt.Errorf("the int %d would be cut to 32 bits; use an int64", v)
+		}
+		return size, nil
+	case []any:
+		for _, item := range v {
+			n, err := fieldSize(item, depth+1)
+			if size += n; err != nil {
+				return 0, err
+			}
+		}
+		return size, nil
+	case amqp.Table:
+		for name, item := range v {
+			n, err := fieldSize(item, depth+1)
+			if err = errors.Join(err, checkNames(name)); err != nil {
+				return 0, fmt.Errorf("field %.40q: %w", name, err)
+			}
+			size += 1 + len(name) + n
+		}
+		return size, nil
+	}
+	return 9, amqp.Table{"value": value}.Validate()
+}
+
+// remembered copies arguments that are kept for recovery.
+func remembered(args amqp.Table) amqp.Table { return cloneField(args).(amqp.Table) }
+
+func cloneField(value any) any {
+	switch v := value.(type) {
+	case []byte:
+		return slices.Clone(v)
+	case []any:
+		items := make([]any, len(v))
+		for i, item := range v {
+			items[i] = cloneField(item)
+		}
+		return items
+	case amqp.Table:
+		table := make(amqp.Table, len(v))
+		for name, item := range v {
+			table[name] = cloneField(item)
+		}
+		return table
+	}
+	return value
+}

@@ -1,0 +1,284 @@
+package amqpretry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry/adapters/amqpconn"
+)
+
+// A Consumer runs a handler on a queue's messages.
+type Consumer struct {
+	conn   *amqpconn.Conn
+	config ConsumerConfig
+	plan   plan
+}
+
+// NewConsumer checks config. It does not talk to the broker.
+func NewConsumer(conn *amqpconn.Conn, config ConsumerConfig) (*Consumer, error) {
+	config, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	p, err := config.Topology.serving(config.Queue, true)
+	if err != nil {
+		return nil, err
+	}
+	if conn == nil {
+		return nil, errNoConn
+	}
+	return &Consumer{conn, config, p}, nil
+}
+
+// Run declares the topology and the queue's dead and suspect queues, and
+// consumes until ctx ends. It then gives back what it has not started, lets
+// handlers finish for the grace period, cancels the rest and gives their
+// messages back with no attempt spent, and returns nil.
+//
+// It shuts down in the same way and returns an error if the queue does not
+// exist ([ErrNotFound]), the broker refuses the consumer, or the connection is
+// closed for good. It also returns an error, without waiting any longer, if a
+// handler is still running 5 s after it was cancelled.
+func (c *Consumer) Run(ctx context.Context) error {
+	courier, err := newCourier(ctx, c.conn, c.config, c.plan)
+	if err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	r := &run{courier: courier, slots: make(chan struct{}, c.config.Concurrency), gate: newGate()}
+	var stop, interrupt, abandon context.CancelFunc
+	r.taking, stop = context.WithCancel(ctx)
+	r.handling, interrupt = context.WithCancel(context.WithoutCancel(ctx))
+	r.settling, abandon = context.WithCancel(context.WithoutCancel(ctx))
+	defer stop()
+
+	lanes := []*lane{
+		{queue: r.Queue, prefetch: r.Prefetch, dispatch: r.dispatch},
+		// The head start lets a crash's bystanders be moved before it can recur.
+		{queue: r.Queue + suspectSuffix, prefetch: 1, dispatch: r.dispatchSuspect, after: 500 * time.Millisecond},
+	}
+	var readers sync.WaitGroup
+	for _, l := range lanes {
+		readers.Go(func() {
+			defer stop()
+			l.err = r.consume(l)
+		})
+	}
+	<-r.taking.Done()
+
+	idle := make(chan struct{})
+	go func() {
+		defer close(idle)
+		readers.Wait()
+		r.jobs.Wait()
+	}()
+	within(idle, r.GracePeriod)
+	interrupt()
+	within(idle, lastCall)
+	abandon()
+	readers.Wait()
+
+	closing, cancel := afterwards(ctx)
+	defer cancel()
+	var errs []error
+	for _, l := range lanes {
+		if l.channel != nil {
+			_ = l.channel.Close(closing) // it goes on in the background
+		}
+		errs = append(errs, l.err)
+	}
+	_ = r.publisher.Close(closing) // likewise
+	if !within(idle, time.Second) {
+		errs = append(errs, fmt.Errorf("amqpretry: %d handlers or hooks of queue %q ignored their cancellation and are still running; "+
+			"unsettled messages are back in the queue", r.active.Load(), r.Queue))
+	}
+	return errors.Join(errs...)
+}
+
+func within(done <-chan struct{}, d time.Duration) bool {
+	select {
+	case <-done:
+		return true
+	case <-time.After(d):
+		return false
+	}
+}
+
+// A run is one call of Run. Shutdown ends its three contexts in turn.
+type run struct {
+	*courier
+	taking, handling, settling context.Context
+
+	slots  chan struct{} // one is held by each running handler
+	gate   *gate
+	jobs   sync.WaitGroup
+	active atomic.Int32
+
+	lastSuspect string // the id of the latest one; its lane's reader owns this
+}
+
+// A lane is one queue that a run consumes.
+type lane struct {
+	queue    string
+	prefetch int
+	after    time.Duration
+	dispatch func(amqp.Delivery)
+
+	channel *amqpconn.Channel
+	err     error
+}
+
+// consume subscribes whenever the gate is open, until the run stops taking.
+func (r *run) consume(l *lane) (err error) {
+	defer func() {
+		if r.taking.Err() != nil {
+			err = nil
+		}
+	}()
+	if !sleep(r.taking, l.after) {
+		return nil
+	}
+	if l.channel, err = r.conn.Channel(r.taking); err != nil {
+		return err
+	}
+	if err := l.channel.Qos(r.taking, l.prefetch); err != nil {
+		return err
+	}
+	for {
+		shut, open := r.gate.await(r.taking)
+		if !open {
+			return nil
+		}
+		consumer, err := l.channel.Consume(r.taking, amqpconn.Subscription{Queue: l.queue})
+		if err != nil {
+			return notFound(err)
+		}
+		r.drain(consumer, l, shut)
+		if err := consumer.Err(); err != nil {
+			return notFound(err)
+		}
+	}
+}
+
+// drain dispatches a consumer's deliveries to their end, which it brings about
+// when the gate shuts or the run stops taking.
+func (r *run) drain(consumer *amqpconn.Consumer, l *lane, shut <-chan struct{}) {
+	ended := make(chan struct{})
+	var canceller sync.WaitGroup
+	defer canceller.Wait()
+	defer close(ended)
+	canceller.Go(func() {
+		select {
+		case <-shut:
+		case <-r.taking.Done():
+		case <-ended:
+		}
+		_ = consumer.Cancel(r.settling) // it fails only once the channel is about to close
+	})
+	for {
+		select {
+		case d, ok := <-consumer.Deliveries():
+			if !ok {
+				return
+			}
+			l.dispatch(d)
+		case <-r.settling.Done():
+			return
+		}
+	}
+}
+
+// dispatch starts on a delivery from the work queue. One that comes a second
+// time may have crashed a consumer, or only have been prefetched by one that
+// crashed. The broker counts both alike, so it is not run here, but moved to
+// where messages are delivered one at a time.
+func (r *run) dispatch(d amqp.Delivery) {
+	b := r.read(d)
+	if d.Redelivered {
+		b.fate = suspected
+		r.start(b, 0)
+		return
+	}
+	r.admit(b, 1, unwanted)
+}
+
+// dispatchSuspect starts on a delivery from the queue of suspects, where a
+// redelivery is the message's own doing, or that of one that ran beside it.
+// From then on it runs alone.
+func (r *run) dispatchSuspect(d amqp.Delivery) {
+	b := r.read(d)
+	survived := b.record.ID == r.lastSuspect
+	r.lastSuspect = b.record.ID
+	switch crashes := b.record.Deliveries; {
+	case !d.Redelivered:
+		r.admit(b, 1, suspected)
+	case survived: // this process had it last, so only a connection was lost
+		b.fate = suspected
+		r.start(b, 0)
+	case crashes >= r.MaxCrashes:
+		r.bury(b, Crashed, fmt.Errorf("%d consumers in a row were lost while they had this message", crashes))
+		r.start(b, 0)
+	default:
+		r.admit(b, r.Concurrency, suspected)
+	}
+}
+
+// admit runs the job once it has the slots. At shutdown it has the other fate.
+func (r *run) admit(b *job, slots int, otherwise fate) {
+	held := 0
+	for held < slots && r.taking.Err() == nil {
+		select {
+		case r.slots <- struct{}{}:
+			held++
+		case <-r.taking.Done():
+		}
+	}
+	switch {
+	case stale(b.delivery):
+		r.release(held)
+	case r.taking.Err() != nil:
+		r.release(held)
+		b.fate = otherwise
+		r.start(b, 0)
+	default:
+		r.start(b, held)
+	}
+}
+
+func (r *run) release(slots int) {
+	for range slots {
+		<-r.slots
+	}
+}
+
+// start settles the job on a goroutine of its own, after deciding its fate if
+// it holds slots. They are free again before the copy is made, so that waiting
+// for a confirm never holds up a handler.
+func (r *run) start(b *job, slots int) {
+	r.active.Add(1)
+	r.jobs.Go(func() {
+		defer r.active.Add(-1)
+		defer func() {
+			r.release(slots)
+			if b.pause > 0 && r.gate.shut(b.pause) {
+				r.Logger.Warn("amqpretry: pausing, since the circuit breaker is open", "for", b.pause)
+			} else if b.fate == handled {
+				r.gate.open()
+			}
+			if err := r.settle(r.settling, b); err != nil && !errors.Is(err, amqpconn.ErrStale) {
+				r.Logger.Warn("amqpretry: a message will be delivered again", "error", err)
+			}
+		}()
+		if slots > 0 {
+			r.decide(r.handling, b)
+		}
+	})
+}

@@ -1,0 +1,145 @@
+package amqpretry
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/amqpretry/internal/format"
+	"github.com/retry/retry/adapters/keyring"
+)
+
+// The reasons for a death, besides a template's own.
+const (
+	// Crashed: consumers kept being lost while they had the message.
+	Crashed retry.Reason = "crashed"
+	// Undecodable: its format version was still unknown after UnknownTimeout.
+	Undecodable retry.Reason = "undecodable"
+	// Undecryptable: it failed authentication, or its key was still unknown
+	// after UnknownTimeout.
+	Undecryptable retry.Reason = "undecryptable"
+	// Unencrypted: the consumer requires encryption.
+	Unencrypted retry.Reason = "unencrypted"
+	// Oversized: it failed, and its headers leave no room for a retry's.
+	Oversized retry.Reason = "oversized"
+	// Expired: its time to live ran out in the work queue.
+	Expired retry.Reason = "expired"
+	// Rejected: something other than this package put it in the dead queue.
+	Rejected retry.Reason = "rejected"
+	// Parked: its work queue was gone when its retry was due.
+	Parked retry.Reason = "parked"
+)
+
+// Dead is a dead or parked message.
+type Dead struct {
+	// ID is the message's id. Duplicates, and a message's copies in different
+	// queues, share one. A message that has none is given a hash of its content.
+	ID string
+	// Queue is its work queue.
+	Queue string
+	// Reason says why it died.
+	Reason retry.Reason
+	// Attempts counts its failed attempts.
+	Attempts int
+	// DiedAt is when it died. It is zero if that is not known.
+	DiedAt time.Time
+	// Error is the text of the last error, with a panic's stack, in at most
+	// 4 KiB. For an encrypted message, a handler's error is left empty until
+	// [Inspector.Decrypt].
+	Error string
+	// Encrypted is set if the message is stored encrypted, under the key KeyID.
+	// Its Body is then the ciphertext, until [Inspector.Decrypt].
+	Encrypted bool
+	// KeyID names that key.
+	KeyID string
+	// Exchange and RoutingKey are what it was published with.
+	Exchange, RoutingKey string
+	// Publishing is its original body and properties.
+	amqp.Publishing
+
+	sealedError []byte
+	decrypted   bool
+}
+
+func deadOf(r *format.Record) Dead {
+	d := Dead{
+		ID: r.ID, Queue: r.Queue, Reason: retry.Reason(r.Death.Reason), Attempts: r.Death.Attempts, DiedAt: r.Death.At,
+		Error: r.Death.Error, Encrypted: r.Encrypted, Exchange: r.Exchange, RoutingKey: r.RoutingKey,
+		Publishing: r.Detach(), sealedError: r.Death.SealedError,
+	}
+	if r.Encrypted {
+		d.KeyID, _ = keyring.KeyID(d.Body) // a corrupt envelope names no key
+	}
+	return d
+}
+
+// exhume reads a delivery from the dead queue of queue, or from the parking
+// queue if queue is empty. What the broker put there has no death of ours.
+func exhume(d *amqp.Delivery, queue string) format.Record {
+	r := format.Read(d, queue)
+	burial, byBroker := format.LastBurial(d.Headers)
+	if byBroker && queue != "" && !format.Copied(d.Headers, queue) {
+		r.Exchange, r.RoutingKey = burial.Exchange, burial.RoutingKey
+	}
+	if r.ID = cmp.Or(r.ID, d.MessageId); r.ID == "" {
+		hash := sha256.New()
+		fmt.Fprintf(hash, "%d %q %q %q %q ", burial.At.Unix(), r.Exchange, r.RoutingKey, d.CorrelationId, r.Original.Headers)
+		hash.Write(d.Body)
+		r.ID = fmt.Sprintf("%x", hash.Sum(nil)[:13])
+	}
+	if r.Death.Reason != "" && queue != "" {
+		return r
+	}
+	reason := Rejected
+	switch {
+	case queue == "":
+		reason = Parked
+	case burial.Reason == "delivery_limit":
+		reason = Crashed
+	case burial.Reason == "expired":
+		reason = Expired
+	}
+	state, _ := r.State() // unreadable counts as none
+	r.Death = format.Death{Reason: string(reason), Attempts: state.Attempts, At: burial.At}
+	return r
+}
+
+// A DeadFilter selects dead messages. The zero value selects all, in all of the
+// inspector's queues.
+type DeadFilter struct {
+	// IDs, if not empty, selects the messages with these ids.
+	IDs []string
+	// Queue, if set, selects one work queue's messages. It need not be one of
+	// the inspector's.
+	Queue string
+	// Parked selects parked messages instead of dead ones. So does the Reason
+	// [Parked].
+	Parked bool
+	// Reason, if set, selects those that died of it.
+	Reason retry.Reason
+	// Before and After, if set, select those that died before or after then.
+	Before, After time.Time
+	// Offset passes over this many of the selected messages.
+	Offset int
+	// Limit, if positive, stops after this many.
+	Limit int
+}
+
+// matcher returns a test for all but the offset and limit.
+func (f DeadFilter) matcher() func(*format.Record) bool {
+	ids := slices.Sorted(slices.Values(f.IDs))
+	return func(r *format.Record) bool {
+		_, listed := slices.BinarySearch(ids, r.ID)
+		at := r.Death.At
+		return (len(ids) == 0 || listed) &&
+			(f.Queue == "" || f.Queue == r.Queue) &&
+			(f.Reason == "" || string(f.Reason) == r.Death.Reason) &&
+			(f.Before.IsZero() || !at.IsZero() && at.Before(f.Before)) &&
+			(f.After.IsZero() || at.After(f.After))
+	}
+}

@@ -1,0 +1,263 @@
+package amqpretry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/adapters/keyring"
+)
+
+// InspectorConfig describes an [Inspector].
+type InspectorConfig struct {
+	// Topology is the consumers' topology. Only its names and Levels matter.
+	Topology Topology
+	// Queues are the work queues to look at. AMQP has no way to list them.
+	Queues []string
+	// Keyring is used by [Inspector.Decrypt] alone.
+	Keyring *keyring.Keyring
+}
+
+// An Inspector counts, shows, replays and deletes dead and parked messages. It
+// declares nothing, and is safe for concurrent use.
+//
+// AMQP shows a message only by delivering it. So while a call looks through a
+// queue it holds the messages that it has passed, and other inspectors neither
+// see nor count those. It takes time in proportion to how far it looks.
+type Inspector struct {
+	conn   *amqpconn.Conn
+	config InspectorConfig
+	turn   chan struct{} // keeps this inspector's own calls out of each other's way
+}
+
+// NewInspector checks config. It does not talk to the broker.
+func NewInspector(conn *amqpconn.Conn, config InspectorConfig) (_ *Inspector, err error) {
+	if config.Topology, err = config.Topology.resolve(); err != nil {
+		return nil, err
+	}
+	var queues []string
+	for _, name := range config.Queues {
+		if err := checkQueueName(name); err != nil {
+			return nil, err
+		}
+		if !slices.Contains(queues, name) {
+			queues = append(queues, name)
+		}
+	}
+	if conn == nil {
+		return nil, errNoConn
+	}
+	config.Queues = queues
+	return &Inspector{conn, config, make(chan struct{}, 1)}, nil
+}
+
+// Stats counts messages. Those that a consumer holds are not counted.
+type Stats struct {
+	// Queues has an entry for each of the inspector's queues.
+	Queues []QueueStats
+	// Waiting counts the retries in the levels, for all queues that share them.
+	Waiting int
+	// Parked counts the retries whose work queue was gone.
+	Parked int
+}
+
+// QueueStats counts one work queue's messages.
+type QueueStats struct {
+	// Name is the work queue's name.
+	Name string
+	// Ready counts the messages that are waiting for a consumer.
+	Ready int
+	// Suspect counts those that were redelivered, and wait to run one at a time.
+	Suspect int
+	// Dead counts those in its dead queue.
+	Dead int
+	// Consumers counts its consumers.
+	Consumers int
+}
+
+// Stats returns the counts. The error matches [ErrNotFound] if the topology is
+// not declared, or if neither a queue nor its dead queue exists.
+func (i *Inspector) Stats(ctx context.Context) (Stats, error) {
+	var stats Stats
+	t := i.config.Topology
+	err := i.inTurn(ctx, func(ch *amqpconn.Channel) error {
+		parked, err := ch.InspectQueue(ctx, t.parked())
+		if err != nil {
+			return notFound(err)
+		}
+		stats.Parked = parked.Messages
+		for k := range t.Levels { // against the flow, so that none is counted twice
+			n, err := depth(ctx, ch, t.level(k))
+			if err != nil {
+				return err
+			}
+			stats.Waiting += n
+		}
+		for _, name := range i.config.Queues {
+			q, err := queueStats(ctx, ch, name)
+			if err != nil {
+				return err
+			}
+			stats.Queues = append(stats.Queues, q)
+		}
+		return nil
+	})
+	if err != nil {
+		return Stats{}, err
+	}
+	return stats, nil
+}
+
+func queueStats(ctx context.Context, ch *amqpconn.Channel, name string) (QueueStats, error) {
+	work, workErr := ch.InspectQueue(ctx, name)
+	if workErr != nil && !missing(workErr) {
+		return QueueStats{}, workErr
+	}
+	dead, err := ch.InspectQueue(ctx, name+deadSuffix)
+	if missing(err) {
+		err = notFound(workErr)
+	}
+	if err != nil {
+		return QueueStats{}, err
+	}
+	suspect, err := depth(ctx, ch, name+suspectSuffix)
+	return QueueStats{Name: name, Ready: work.Messages, Suspect: suspect, Dead: dead.Messages, Consumers: work.Consumers}, err
+}
+
+// ListDead returns the selected messages, queue by queue and oldest first, and
+// leaves them where they are. Set a Limit if there may be many.
+func (i *Inspector) ListDead(ctx context.Context, filter DeadFilter) ([]Dead, error) {
+	var found []Dead
+	err := i.scan(ctx, filter, func(batch []*corpse) error {
+		for _, c := range batch {
+			found = append(found, deadOf(&c.record))
+		}
+		return nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	return found, nil
+}
+
+// GetDead returns the first message with the id, in the inspector's dead queues
+// or else among the parked. If there is none, the error matches [ErrNotFound].
+func (i *Inspector) GetDead(ctx context.Context, id string) (Dead, error) {
+	for _, parked := range []bool{false, true} {
+		if !parked && len(i.config.Queues) == 0 {
+			continue
+		}
+		found, err := i.ListDead(ctx, DeadFilter{IDs: []string{id}, Parked: parked, Limit: 1})
+		if err != nil {
+			return Dead{}, err
+		}
+		if len(found) > 0 {
+			return found[0], nil
+		}
+	}
+	return Dead{}, fmt.Errorf("%w: no dead message has the id %q", ErrNotFound, id)
+}
+
+// Decrypt returns d with its Body and Error in plaintext. A message that is not
+// encrypted is returned as it is. It does not talk to the broker.
+func (i *Inspector) Decrypt(d Dead) (Dead, error) {
+	if !d.Encrypted || d.decrypted {
+		return d, nil
+	}
+	keys := i.config.Keyring
+	if keys.Primary() == "" {
+		return d, fmt.Errorf("amqpretry: decrypting needs a Keyring: %w", ErrEncryptionUnavailable)
+	}
+	text := []byte(d.Error)
+	body, err := keys.Open(d.Body, bindBody, d.ID)
+	if err == nil && d.sealedError != nil {
+		text, err = keys.Open(d.sealedError, bindError, d.ID)
+	}
+	if err != nil {
+		return d, fmt.Errorf("amqpretry: decrypting message %q: %w", d.ID, err)
+	}
+	d.Body, d.Error, d.decrypted = body, string(text), true
+	return d, nil
+}
+
+// BulkOptions adjusts [Inspector.ReplayDead] and [Inspector.DeleteDead].
+type BulkOptions struct {
+	// DryRun counts the selected messages and changes nothing.
+	DryRun bool
+	// Progress, if set, is told the count so far from time to time, on the
+	// caller's goroutine. It must not use the inspector.
+	Progress func(done int)
+}
+
+// ReplayDead sends the selected messages back to their own work queues, and to
+// no other, with their ids and with no attempts spent. It looks only at as many
+// as were there when it began, so one that dies again is not replayed again.
+//
+// It returns how many it replayed, also beside an error. A message that its
+// queue does not take stays dead.
+func (i *Inspector) ReplayDead(ctx context.Context, filter DeadFilter, options BulkOptions) (int, error) {
+	if options.DryRun {
+		return i.bulk(ctx, filter, options, nil)
+	}
+	publisher, err := i.conn.Publisher(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer publisher.Close(ctx)
+	return i.bulk(ctx, filter, options, func(batch []*corpse) []error {
+		errs := make([]error, len(batch))
+		var sends sync.WaitGroup
+		for n, c := range batch {
+			sends.Go(func() { errs[n] = replay(ctx, publisher, c) })
+		}
+		sends.Wait()
+		return errs
+	})
+}
+
+func replay(ctx context.Context, publisher *amqpconn.Publisher, c *corpse) error {
+	r := &c.record
+	if r.Queue == "" {
+		return fmt.Errorf("amqpretry: parked message %q does not say which queue it is for", r.ID)
+	}
+	r.Revive()
+	err := publisher.Publish(ctx, amqpconn.Message{RoutingKey: r.Queue, Publishing: r.Copy()})
+	if errors.Is(err, amqpconn.ErrUnroutable) {
+		return fmt.Errorf("%w: queue %q, for message %q: %w", ErrNotFound, r.Queue, r.ID, err)
+	}
+	return err
+}
+
+// DeleteDead deletes the selected messages. It returns how many it deleted,
+// also beside an error.
+func (i *Inspector) DeleteDead(ctx context.Context, filter DeadFilter, options BulkOptions) (int, error) {
+	return i.bulk(ctx, filter, options, func(batch []*corpse) []error { return make([]error, len(batch)) })
+}
+
+// bulk removes each selected message for which act has no error.
+func (i *Inspector) bulk(ctx context.Context, filter DeadFilter, options BulkOptions, act func([]*corpse) []error) (done int, err error) {
+	err = i.scan(ctx, filter, func(batch []*corpse) (first error) {
+		if options.DryRun {
+			done += len(batch)
+		} else {
+			for n, err := range act(batch) {
+				if err == nil {
+					err = batch[n].remove()
+				}
+				if err == nil {
+					done++
+				} else if first == nil {
+					first = err
+				}
+			}
+		}
+		if options.Progress != nil {
+			options.Progress(done)
+		}
+		return first
+	})
+	return done, err
+}

@@ -1,0 +1,70 @@
+// Package amqpretry gives RabbitMQ consumers delayed retries and dead letters,
+// on RabbitMQ 3.10 and later with no plugin.
+//
+// A failed message waits in the broker, and returns to the queue that failed it
+// when its [retry.Template] says. One that will not be tried again goes to that
+// queue's dead queue. The original is acknowledged only after the broker has
+// confirmed its copy, so delivery is at least once, and handlers must be able
+// to see a message twice.
+//
+// Most programs call [DeclareQueue] and run a [Consumer]. One with a consume
+// loop of its own uses a [Retrier]. An [Inspector] counts, shows, replays and
+// deletes dead letters, and a [Publisher] sends messages, encrypted if need be.
+package amqpretry
+
+import (
+	"context"
+	"errors"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/adapters/keyring"
+)
+
+var (
+	// ErrEncryptionUnavailable matches the error for asking for encryption with
+	// no key. Nothing was sent.
+	ErrEncryptionUnavailable = keyring.ErrEncryptionUnavailable
+	// ErrOutcomeUnknown matches the error for a message that was sent and never
+	// confirmed. It may have arrived.
+	ErrOutcomeUnknown = amqpconn.ErrOutcomeUnknown
+	// ErrNotFound matches the error for a queue or a dead letter that does not exist.
+	ErrNotFound = errors.New("amqpretry: not found")
+	// ErrNotEmpty matches the error of [Remove] for a queue that holds messages.
+	ErrNotEmpty = errors.New("amqpretry: the queue is not empty")
+)
+
+// A Handler handles one message. Nil acknowledges it. An error or a panic goes
+// to the template, and the markers of package retry apply.
+//
+// To test a handler, call it with a Message of your own.
+type Handler func(ctx context.Context, m *Message) error
+
+// A Message is a message as it was first published, on every attempt. A handler
+// has its own copy: changes are not stored.
+type Message struct {
+	// ID is the same on every attempt and after a replay. It is the id that a
+	// [Publisher] gave, or else the MessageId property, or else made up on the
+	// first delivery.
+	ID string
+	// Exchange and RoutingKey are what it was published with.
+	Exchange, RoutingKey string
+	// Publishing is the body, decrypted, and the properties. The headers leave
+	// out this package's own and the broker's counts of deaths and deliveries.
+	amqp.Publishing
+	// Encrypted is set if the body is encrypted in the broker. A [Publisher]
+	// encrypts such a message, so passing one on never exposes it.
+	Encrypted bool
+
+	// Queue is the work queue. Publishers ignore it.
+	Queue string
+	// Attempt counts from 1. Publishers ignore it.
+	Attempt int
+}
+
+// What an envelope is bound to, besides the message's id.
+const (
+	bindBody  = "amqp body"
+	bindError = "amqp error"
+)

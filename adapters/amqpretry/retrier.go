@@ -1,0 +1,82 @@
+package amqpretry
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry/adapters/amqpconn"
+)
+
+// A Retrier adds retries and dead letters to a consume loop of your own. It is
+// safe for concurrent use.
+type Retrier struct{ courier *courier }
+
+// NewRetrier declares the topology and the queue's dead queue, and opens a
+// confirm channel of its own. It binds the queue to the retry exchange, but
+// never declares it. Concurrency, Prefetch, GracePeriod and MaxCrashes are the
+// loop's business, and are ignored.
+//
+// conn may be the loop's connection. A second one is better: a broker that is
+// short of memory stops reading from a connection that publishes, acks included.
+// If conn closes, make a new Retrier.
+func NewRetrier(ctx context.Context, conn *amqp.Connection, config ConsumerConfig) (*Retrier, error) {
+	logger := config.Logger
+	config, err := config.resolve()
+	if err != nil {
+		return nil, err
+	}
+	p, err := config.Topology.serving(config.Queue, false)
+	if err != nil {
+		return nil, err
+	}
+	borrowed, err := amqpconn.Borrow(ctx, conn, amqpconn.Config{Logger: logger})
+	if err != nil {
+		return nil, err
+	}
+	c, err := newCourier(ctx, borrowed, config, p)
+	if err != nil {
+		return nil, errors.Join(err, borrowed.Close(ctx))
+	}
+	return &Retrier{c}, nil
+}
+
+// Handle runs the handler on d and settles d, exactly once: do not settle it
+// yourself, and do not consume with autoAck.
+//
+// A handler's failure is not an error here, once the message is safely waiting
+// or dead. While the broker will not take the copy, Handle keeps offering it.
+// An error means that the broker will deliver d again.
+//
+// When ctx ends the handler is cancelled, and the message goes back to its
+// queue with no attempt spent. While the template's breaker is open, each call
+// postpones its message and then takes up to a second, which slows the loop.
+func (r *Retrier) Handle(ctx context.Context, d amqp.Delivery) (err error) {
+	if d.Acknowledger == nil {
+		return errors.New("amqpretry: the delivery is empty, as one from a closed channel is")
+	}
+	if stale(d) {
+		return amqpconn.ErrStale
+	}
+	b := r.courier.read(d)
+	defer func() {
+		settling := ctx
+		if b.fate != handled {
+			// What has been decided gets a little longer than ctx to be recorded.
+			var cancel context.CancelFunc
+			settling, cancel = context.WithCancel(context.WithoutCancel(ctx))
+			defer cancel()
+			defer context.AfterFunc(ctx, func() { sleep(settling, lastCall); cancel() })()
+		}
+		if err = r.courier.settle(settling, b); b.pause > 0 {
+			sleep(ctx, min(b.pause, time.Second))
+		}
+	}()
+	r.courier.decide(ctx, b)
+	return nil
+}
+
+// Close closes the Retrier's channels, and leaves the connection open.
+func (r *Retrier) Close(ctx context.Context) error { return r.courier.conn.Close(ctx) }
