@@ -44,13 +44,10 @@ type Config struct {
 	OnChange func(Change)
 }
 
-// maxWindow bounds a breaker's memory, at one byte per attempt.
-const maxWindow = 1 << 20
-
 func (c Config) withDefaults(constructor string) Config {
 	must.Be(c.Failures >= 0, constructor, "Failures", "at least 0", c.Failures)
 	must.Be(c.FailureRate >= 0 && c.FailureRate <= 1, constructor, "FailureRate", "from 0 to 1", c.FailureRate)
-	must.Be(c.Window >= 0 && c.Window <= maxWindow, constructor, "Window", "from 0 to 1048576", c.Window)
+	must.Be(c.Window >= 0, constructor, "Window", "at least 0", c.Window)
 	must.Be(c.OpenTimeout >= 0, constructor, "OpenTimeout", "at least 0", c.OpenTimeout)
 	must.Be(c.ResetTimeout >= 0, constructor, "ResetTimeout", "at least 0", c.ResetTimeout)
 	must.Be(c.Probes >= 0, constructor, "Probes", "at least 0", c.Probes)

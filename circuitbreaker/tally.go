@@ -10,21 +10,21 @@ import (
 type tally struct {
 	limit  int
 	rate   float64
+	window int // 0 without a rate
 	forget time.Duration
 
 	streak      int
 	lastFailure time.Time
 	lastErr     error
-	ring        []bool // the latest outcomes, true for a failure; nil without a rate
-	next        int    // where the next outcome goes
-	seen        int    // outcomes in the ring
+	ring        []bool // the latest outcomes, true for a failure
+	next        int    // the oldest of them, once the ring is full
 	failed      int    // failures in the ring
 }
 
 func newTally(c Config) tally {
 	t := tally{limit: c.Failures, rate: c.FailureRate, forget: c.ResetTimeout}
 	if c.FailureRate > 0 {
-		t.ring = make([]bool, c.Window)
+		t.window = c.Window
 	}
 	return t
 }
@@ -57,28 +57,30 @@ func (t *tally) expire(now time.Time) {
 }
 
 func (t *tally) push(failed bool) {
-	if t.ring == nil {
+	if t.window == 0 {
+		return
+	}
+	if failed {
+		t.failed++
+	}
+	if len(t.ring) < t.window {
+		t.ring = append(t.ring, failed)
 		return
 	}
 	if t.ring[t.next] {
 		t.failed--
 	}
-	if failed {
-		t.failed++
-	}
 	t.ring[t.next] = failed
-	t.next = (t.next + 1) % len(t.ring)
-	t.seen = min(t.seen+1, len(t.ring))
+	t.next = (t.next + 1) % t.window
 }
 
 func (t *tally) rateReached() bool {
-	return t.failed > 0 && t.seen == len(t.ring) && float64(t.failed)/float64(t.seen) >= t.rate
+	return t.failed > 0 && len(t.ring) == t.window && float64(t.failed)/float64(t.window) >= t.rate
 }
 
 // settled reports whether another success would change nothing.
-func (t *tally) settled() bool { return t.streak == 0 && t.failed == 0 && t.seen == len(t.ring) }
+func (t *tally) settled() bool { return t.streak == 0 && t.failed == 0 && len(t.ring) == t.window }
 
 func (t *tally) reset() {
-	clear(t.ring)
-	t.streak, t.seen, t.failed, t.lastErr = 0, 0, 0, nil
+	t.ring, t.next, t.streak, t.failed, t.lastErr = t.ring[:0], 0, 0, 0, nil
 }
