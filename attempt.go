@@ -62,6 +62,6 @@ func (x *execution) postpone(reason Reason, floor time.Duration, err error) {
 	doublings := min(max(x.State.Postponed, 0), 10)
 	spread := min(min(max(floor, minSpread), maxSpread)<<doublings, maxSpread)
 	x.State.Postponed = engine.Increment(x.State.Postponed)
-	wait := addSaturating(max(floor, minSpread), rand.N(spread))
+	wait := guard.Sum(max(floor, minSpread), rand.N(spread))
 	x.conclude(Wait, wait, reason, err)
 }

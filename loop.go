@@ -72,8 +72,7 @@ func (x *execution) awaitAdmission(room []guard.Ticket) ([]guard.Ticket, ending)
 		} else {
 			f.Elapsed = x.elapsed(now)
 		}
-		// Those who wait for one breaker must not all return at one instant.
-		wait := addSaturating(refusal.Wait, rand.N(refusal.Wait/10+1))
+		wait := refusal.Jittered(rand.Int64N)
 		if v := x.ask(&f); v.Stop != "" || !x.fits(wait, v, now) {
 			return nil, refused(refusal, 0)
 		}
@@ -94,10 +93,4 @@ func sleep(ctx context.Context, d time.Duration) bool {
 		}
 	}
 	return ctx.Err() == nil
-}
-
-// addSaturating adds two waits that are not negative.
-func addSaturating(a, b time.Duration) time.Duration {
-	const longest = 1<<63 - 1
-	return min(a, longest-b) + b
 }

@@ -8,6 +8,7 @@ package guard
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/retry/retry/classifier"
@@ -48,6 +49,15 @@ type Refusal struct {
 // Awaited reports whether a caller waits r out. A patient caller waits for any
 // breaker.
 func (r *Refusal) Awaited(patient bool) bool { return r.Patient || patient && r.Breaker != nil }
+
+// Jittered returns how long a caller that waits r out should sleep, so that not
+// all of them return at one instant. below draws from [0, n).
+func (r *Refusal) Jittered(below func(n int64) int64) time.Duration {
+	return Sum(r.Wait, time.Duration(below(int64(r.Wait/10+1))))
+}
+
+// Sum adds two waits that are not negative, without overflowing.
+func Sum(a, b time.Duration) time.Duration { return min(a, math.MaxInt64-b) + b }
 
 // A Guard admits attempts and hears how they end. Its dynamic type is a
 // pointer, which is its identity.

@@ -1,0 +1,132 @@
+package sim
+
+import (
+	"context"
+	"time"
+
+	"golang.org/x/exp/stats"
+
+	"github.com/retry/retry"
+)
+
+// Outage is Poisson traffic to a server that is down for a while.
+type Outage struct {
+	Seed     uint64
+	Duration time.Duration
+	// Rate is the requests a second of all clients together.
+	Rate float64
+	// Clients each have their own breaker and budget.
+	Clients int
+	// Layers is how many services, each with the template, a request passes.
+	// One does not learn that its caller has stopped waiting.
+	Layers int
+	// ClientTimeout applies to a template without an AttemptTimeout.
+	ClientTimeout time.Duration
+
+	// Capacity is the requests a second that the server can serve.
+	Capacity    float64
+	ServiceTime time.Duration
+	Queue       int
+	FailureRate float64
+
+	// From Start, for Length, the server stalls, or with FailFast returns errors.
+	Start, Length time.Duration
+	FailFast      bool
+}
+
+// OutageResult is how one template fared. A pointer is nil if there is no figure.
+type OutageResult struct {
+	Template string `json:"template"`
+	Requests int    `json:"requests"`
+	// SuccessRate is the share of the requests that had succeeded by the end.
+	SuccessRate float64 `json:"success_rate"`
+	// Amplification is the calls to the server per request.
+	Amplification float64 `json:"amplification"`
+	// The latency quantiles are of the successful requests.
+	P50MS *float64 `json:"p50_ms"`
+	P90MS *float64 `json:"p90_ms"`
+	P99MS *float64 `json:"p99_ms"`
+	// RecoveryMS is the time from the end of the outage until goodput is back,
+	// for good, at nine tenths of what a healthy server would give without retries.
+	RecoveryMS *float64 `json:"recovery_ms"`
+
+	Series []Point `json:"-"`
+}
+
+// A Point counts the events of one interval.
+type Point struct{ Arrivals, Load, Goodput int }
+
+// intervals divides the run, so that each has enough requests to judge it by.
+func (o *Outage) intervals() (n int, length time.Duration) {
+	n = int(max(min(o.Rate*o.Duration.Seconds()/200, 240), 1))
+	return n, (o.Duration + time.Duration(n) - 1) / time.Duration(n)
+}
+
+// Run simulates with a new template for each client and layer. The arrivals
+// depend on the seed alone, so every template meets the same ones.
+func (o *Outage) Run(ctx context.Context, template func() *retry.Template) (OutageResult, error) {
+	w := &world{random: stream(o.Seed, 1)}
+	n, interval := o.intervals()
+	r := OutageResult{Template: template().Name, Series: make([]Point, n)}
+	point := func() *Point { return &r.Series[w.now/interval] }
+
+	server, calls := newServer(w, o), 0
+	clients := make([]operation, o.Clients)
+	for i := range clients {
+		clients[i] = func(done func(error)) {
+			calls++
+			point().Load++
+			server.call(done)
+		}
+		for range o.Layers {
+			c := newCaller(w, template())
+			if c.template.AttemptTimeout <= 0 {
+				c.template.AttemptTimeout = o.ClientTimeout
+			}
+			clients[i] = c.wrap(clients[i])
+		}
+	}
+
+	var latencies []float64
+	arrivals := stream(o.Seed, 0)
+	gap := func() time.Duration {
+		return time.Duration(min(arrivals.ExpFloat64()/o.Rate, o.Duration.Seconds()+1) * float64(time.Second))
+	}
+	var arrive func()
+	arrive = func() {
+		w.after(gap(), arrive)
+		r.Requests++
+		point().Arrivals++
+		start := w.now
+		clients[arrivals.IntN(o.Clients)](func(err error) {
+			if err == nil {
+				point().Goodput++
+				latencies = append(latencies, milliseconds(w.now-start))
+			}
+		})
+	}
+	w.after(gap(), arrive)
+	if err := w.run(ctx, o.Duration); err != nil {
+		return OutageResult{}, err
+	}
+
+	requests := float64(max(r.Requests, 1))
+	r.SuccessRate, r.Amplification = float64(len(latencies))/requests, float64(calls)/requests
+	if len(latencies) > 0 {
+		q := stats.Quantiles(latencies, 0.5, 0.9, 0.99)
+		r.P50MS, r.P90MS, r.P99MS = &q[0], &q[1], &q[2]
+	}
+	r.RecoveryMS = o.recovery(r.Series, interval)
+	return r, nil
+}
+
+func (o *Outage) recovery(series []Point, interval time.Duration) *float64 {
+	healthy := len(series) // the first of the intervals that are healthy to the end
+	for healthy > 0 && float64(series[healthy-1].Goodput) >= 0.9*(1-o.FailureRate)*float64(series[healthy-1].Arrivals) {
+		healthy--
+	}
+	if healthy == len(series) {
+		return nil
+	}
+	return new(milliseconds(max(time.Duration(healthy)*interval-o.Start-o.Length, 0)))
+}
