@@ -1,0 +1,56 @@
+package otellistener
+
+import (
+	"context"
+	"fmt"
+
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/retry/retry"
+)
+
+// RecordDeath counts a dead letter. Call it from a queue adapter's OnDeath.
+func (t *Telemetry) RecordDeath(ctx context.Context, queue string, reason retry.Reason) {
+	t.deaths.Add(ctx, 1, metric.WithAttributes(queueKey.String(t.queues.label(queue)), t.reason(reason)))
+}
+
+// Depth is how much work a queue holds.
+type Depth struct {
+	// Queue is its name. Work that an adapter counts for all queues together
+	// can go under the empty name.
+	Queue string
+	// Ready is the work that could run now.
+	Ready int64
+	// Waiting is the work that is due later, retries included.
+	Waiting int64
+	// Dead is the dead letters.
+	Dead int64
+}
+
+// ObserveQueues reports what read returns, at each collection, until the
+// registration is unregistered. Have read call a queue adapter's Stats.
+func (t *Telemetry) ObserveQueues(read func(context.Context) ([]Depth, error)) (metric.Registration, error) {
+	gauge, err := t.meter.Int64ObservableGauge("retry.queue.depth", metric.WithUnit("{item}"),
+		metric.WithDescription("Jobs or messages in a queue, by state."))
+	if err != nil {
+		return nil, fmt.Errorf("otellistener: %w", err)
+	}
+	return t.meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		depths, err := read(ctx)
+		if err != nil {
+			return fmt.Errorf("otellistener: reading queue depths: %w", err)
+		}
+		// A gauge keeps the last value per label, so those that share one are added up.
+		sums := map[[2]string]int64{}
+		for _, d := range depths {
+			queue := t.queues.label(d.Queue)
+			sums[[2]string{queue, "ready"}] += d.Ready
+			sums[[2]string{queue, "waiting"}] += d.Waiting
+			sums[[2]string{queue, "dead"}] += d.Dead
+		}
+		for labels, sum := range sums {
+			o.ObserveInt64(gauge, sum, metric.WithAttributes(queueKey.String(labels[0]), stateKey.String(labels[1])))
+		}
+		return nil
+	}, gauge)
+}
