@@ -1,0 +1,83 @@
+package redisjob
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// A call is a handler bound to one job's decoded arguments.
+type call interface {
+	run(ctx context.Context) error
+	// progress returns the arguments to store, or nil if the handler left them
+	// as they were decoded from original.
+	progress(original []byte, limit int) ([]byte, error)
+}
+
+type typedCall[T any] struct {
+	f   func(context.Context, *Job[T]) error
+	job Job[T]
+}
+
+func (c *typedCall[T]) run(ctx context.Context) error { return c.f(ctx, &c.job) }
+
+// progress decodes the original again rather than keep a copy, so that a job
+// that succeeds pays nothing for it.
+func (c *typedCall[T]) progress(original []byte, limit int) ([]byte, error) {
+	var untouched T
+	if err := decodeArgs(original, &untouched); err != nil {
+		return nil, err
+	}
+	before, err := json.Marshal(&untouched)
+	if err != nil {
+		return nil, err
+	}
+	after, err := json.Marshal(&c.job.Args)
+	if err != nil || bytes.Equal(before, after) {
+		return nil, err
+	}
+	return encodeArgs(json.RawMessage(mergeArgs(original, before, after)), limit)
+}
+
+func decodeArgs[T any](data []byte, into *T) error {
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.UseNumber()
+	return decoder.Decode(into)
+}
+
+// mergeArgs applies the change from before to after to original, member by
+// member. The members that did not change keep their bytes, and so do those
+// that the handler's type does not know, which a newer producer may have added.
+func mergeArgs(original, before, after []byte) []byte {
+	var kept, old, changed map[string]json.RawMessage
+	if json.Unmarshal(original, &kept) != nil || json.Unmarshal(before, &old) != nil ||
+		json.Unmarshal(after, &changed) != nil || kept == nil || changed == nil {
+		return after
+	}
+	// A struct's field also decodes from a name in another case, which must not
+	// stay beside the field's own name and override it.
+	known := make(map[string]bool, len(changed))
+	for _, members := range []map[string]json.RawMessage{old, changed} {
+		for name := range members {
+			known[strings.ToLower(name)] = true
+		}
+	}
+	for name, value := range kept {
+		if old[name] != nil && bytes.Equal(old[name], changed[name]) || !known[strings.ToLower(name)] {
+			changed[name] = value
+		}
+	}
+	merged := []byte{'{'}
+	for i, name := range slices.Sorted(maps.Keys(changed)) {
+		if i > 0 {
+			merged = append(merged, ',')
+		}
+		quoted, _ := json.Marshal(name) // a string always encodes
+		merged = fmt.Appendf(merged, "%s:%s", quoted, changed[name])
+	}
+	return append(merged, '}')
+}

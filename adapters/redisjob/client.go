@@ -1,0 +1,194 @@
+package redisjob
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/retry/retry/adapters/keyring"
+	"github.com/retry/retry/adapters/redisjob/internal/store"
+)
+
+// ClientConfig sets up a [Client]. The zero value works.
+type ClientConfig struct {
+	// Namespace starts every key. The default is "retry".
+	Namespace string
+	// Partitions spreads the namespace over that many slots of a Cluster, up to
+	// 256. The first user of a namespace records the number, and any other is
+	// refused from then on. Zero takes the recorded number, or else records 1.
+	Partitions int
+	// MaxAttempts, the first run included, is the limit for this client's jobs
+	// where neither the job, its handler nor a Policy sets one. The default is
+	// 26: the first run and 25 retries.
+	MaxAttempts int
+	// MaxArgsBytes is the limit on a job's arguments, as JSON and before
+	// encryption. The default is 1 MiB.
+	MaxArgsBytes int
+	// IDWindow is how long Redis remembers an enqueued id, and ignores another
+	// job with it. The default is 2 minutes.
+	IDWindow time.Duration
+	// Keyring encrypts the jobs that ask for it.
+	Keyring *keyring.Keyring
+	// Encrypt encrypts every job.
+	Encrypt bool
+	// Replicas, if positive, makes an enqueue wait until that many replicas have
+	// the job. If fewer confirm, the error matches [ErrOutcomeUnknown].
+	Replicas int
+	// ReplicaTimeout limits that wait. Keep it below the Redis client's read
+	// timeout. The default is 1 second.
+	ReplicaTimeout time.Duration
+	// Inject, if set, writes the caller's trace context into a map that is
+	// stored with the job, in the clear. See [WorkerConfig.Extract].
+	Inject func(ctx context.Context, carrier map[string]string)
+}
+
+// A Client enqueues jobs. It is safe for concurrent use and meant to be shared:
+// concurrent calls are merged into one round trip. It needs no closing.
+type Client struct {
+	config     ClientConfig
+	store      *store.Store
+	durability store.Durability
+}
+
+// NewClient checks config. It does not touch the network.
+func NewClient(rdb redis.UniversalClient, config ClientConfig) (*Client, error) {
+	s, err := store.New(rdb, config.Namespace, config.Partitions)
+	err = errors.Join(err,
+		notNegative("MaxAttempts", config.MaxAttempts), notNegative("MaxArgsBytes", config.MaxArgsBytes),
+		notNegative("IDWindow", config.IDWindow), notNegative("Replicas", config.Replicas),
+		notNegative("ReplicaTimeout", config.ReplicaTimeout))
+	if err == nil && config.Encrypt && config.Keyring.Primary() == "" {
+		err = ErrEncryptionUnavailable
+	}
+	if err != nil {
+		return nil, failed("new client", err)
+	}
+	config.MaxArgsBytes = cmp.Or(config.MaxArgsBytes, defaultMaxArgsBytes)
+	return &Client{config: config, store: s, durability: store.Durability{
+		Window:   cmp.Or(config.IDWindow, 2*time.Minute),
+		Replicas: config.Replicas, ReplicaTimeout: cmp.Or(config.ReplicaTimeout, time.Second),
+	}}, nil
+}
+
+// Enqueue adds a job and returns its id.
+//
+// If the error matches [ErrOutcomeUnknown], the job may have been added, and
+// the id is returned too: set it as the request's ID and call again. After any
+// other error nothing was added. A [*DuplicateError] names the job that holds
+// the request's unique key.
+func (c *Client) Enqueue(ctx context.Context, request Request) (string, error) {
+	item, err := c.prepare(request, "", c.carrier(ctx))
+	if err != nil {
+		return "", failed("enqueue", err)
+	}
+	if err = c.add(ctx, item.ID, []store.Item{item}); err != nil && !errors.Is(err, ErrOutcomeUnknown) {
+		return "", err
+	}
+	return item.ID, err
+}
+
+// A Batch is jobs that are added together or not at all. They run, retry and
+// die one by one.
+type Batch struct {
+	// ID is stored with each job, in the clear even if the job is encrypted.
+	// If empty, a random one is made.
+	ID string
+	// Jobs has at most 10,000 items, which take at most 64 MiB when stored.
+	Jobs []Request
+}
+
+const (
+	maxBatchJobs  = 10_000
+	maxBatchBytes = 64 << 20
+)
+
+// EnqueueBatch adds all of the jobs or none, and returns a copy of the batch
+// with every id filled in. If the error matches [ErrOutcomeUnknown], pass that
+// copy again.
+//
+// A batch goes to one partition, so it is refused if its unique keys belong to
+// several.
+func (c *Client) EnqueueBatch(ctx context.Context, batch Batch) (Batch, error) {
+	if len(batch.Jobs) > maxBatchJobs {
+		return Batch{}, fmt.Errorf("%w: the batch has %d jobs, and the limit is %d", ErrTooLarge, len(batch.Jobs), maxBatchJobs)
+	}
+	batch.ID, batch.Jobs = cmp.Or(batch.ID, rand.Text()), slices.Clone(batch.Jobs)
+	if err := store.CheckName("batch's ID", batch.ID); err != nil {
+		return Batch{}, failed("enqueue", err)
+	}
+	items, err := c.prepareBatch(batch, c.carrier(ctx))
+	if err == nil && len(items) > 0 {
+		err = c.add(ctx, batch.ID, items)
+	}
+	if err != nil && !errors.Is(err, ErrOutcomeUnknown) {
+		return Batch{}, err
+	}
+	return batch, err
+}
+
+// prepareBatch fills in the ids of batch.Jobs.
+func (c *Client) prepareBatch(batch Batch, carrier map[string]string) ([]store.Item, error) {
+	items, bytes := make([]store.Item, len(batch.Jobs)), 0
+	ids, holders := make(map[string]bool, len(items)), map[string]string{}
+	for i, request := range batch.Jobs {
+		item, err := c.prepare(request, batch.ID, carrier)
+		switch bytes += len(item.Entry); {
+		case err != nil:
+		case bytes > maxBatchBytes:
+			err = fmt.Errorf("%w: the batch passes its limit of %d bytes", ErrTooLarge, maxBatchBytes)
+		case ids[item.ID]:
+			err = fmt.Errorf("an earlier job has the ID %q", item.ID)
+		case item.Unique != "" && holders[item.Unique] != "":
+			err = fmt.Errorf("an earlier job has the UniqueKey %q", item.Unique)
+		}
+		if err != nil {
+			return nil, failed(fmt.Sprintf("enqueue Jobs[%d]", i), err)
+		}
+		items[i], batch.Jobs[i].ID, ids[item.ID], holders[item.Unique] = item, item.ID, true, item.ID
+	}
+	return items, nil
+}
+
+func (c *Client) carrier(ctx context.Context) map[string]string {
+	if c.config.Inject == nil {
+		return nil
+	}
+	carrier := map[string]string{}
+	c.config.Inject(ctx, carrier)
+	return carrier
+}
+
+// add sends items to the partition of their unique keys, or else of id. Either
+// way a repeat goes where the first call went.
+func (c *Client) add(ctx context.Context, id string, items []store.Item) error {
+	partitions, err := c.store.Open(ctx)
+	if err != nil {
+		return failed("enqueue", err)
+	}
+	home, first := store.Pick(partitions, id), ""
+	for _, item := range items {
+		if item.Unique == "" {
+			continue
+		}
+		if p := store.Pick(partitions, item.Unique); first == "" {
+			home, first = p, item.Unique
+		} else if p != home {
+			return fmt.Errorf("redisjob: enqueue: the unique keys %q and %q belong to different partitions, "+
+				"and a batch can be atomic in one only", first, item.Unique)
+		}
+	}
+	switch result := home.Enqueue(ctx, c.durability, items); {
+	case result.Unknown:
+		return fmt.Errorf("%w: %w", ErrOutcomeUnknown, result.Err)
+	case result.Holder != "":
+		return &DuplicateError{UniqueKey: result.Unique, ID: result.Holder}
+	default:
+		return failed("enqueue", result.Err)
+	}
+}

@@ -1,0 +1,273 @@
+package redisjob
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/retry/retry/adapters/redisjob/internal/store"
+)
+
+// A consumer is a worker's dealings with one partition. It makes one call at a
+// time, and each carries everything that happened during the one before.
+type consumer struct {
+	*shift
+	partition *store.Partition
+	// poke says that there are reports, or that claiming may have resumed.
+	poke chan struct{}
+	// gone is closed when no more reports will be sent.
+	gone chan struct{}
+
+	mu      sync.Mutex
+	reports []report
+
+	// The rest belongs to run.
+	lease *lease
+	// hungry is set while the partition is known to have ready jobs.
+	hungry bool
+	timer  *time.Timer
+	watch  watcher
+}
+
+// A lease is a worker's hold on its jobs in one partition.
+type lease struct {
+	id  string
+	seq int64
+	// held is the tokens that Redis should have for it.
+	held map[string]struct{}
+	// ctx is the context of its handlers.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+}
+
+// A report is an outcome on its way to Redis.
+type report struct {
+	store.Outcome
+	lease *lease
+	// counted, if not nil, has room for the answer.
+	counted chan bool
+}
+
+func (r *report) answer(counted bool) {
+	if r.counted != nil {
+		r.counted <- counted
+	}
+}
+
+func newConsumer(s *shift, p *store.Partition) *consumer {
+	c := &consumer{shift: s, partition: p, poke: make(chan struct{}, 1), gone: make(chan struct{}), timer: time.NewTimer(0)}
+	c.renew()
+	return c
+}
+
+func (c *consumer) renew() {
+	c.lease = &lease{id: rand.Text(), held: map[string]struct{}{}}
+	c.lease.ctx, c.lease.cancel = context.WithCancelCause(c.jobs)
+}
+
+// send queues an outcome.
+func (c *consumer) send(r report) {
+	c.mu.Lock()
+	c.reports = append(c.reports, r)
+	c.mu.Unlock()
+	c.nudge()
+}
+
+// confirm sends an outcome and reports whether it counted.
+func (c *consumer) confirm(l *lease, o store.Outcome) bool {
+	counted := make(chan bool, 1)
+	c.send(report{Outcome: o, lease: l, counted: counted})
+	select {
+	case ok := <-counted:
+		return ok
+	case <-c.gone:
+		return false
+	}
+}
+
+func (c *consumer) nudge() {
+	select {
+	case c.poke <- struct{}{}:
+	default:
+	}
+}
+
+func (c *consumer) pending() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.reports) > 0
+}
+
+// run works until closing is closed and every report is sent, or ctx ends.
+func (c *consumer) run(ctx context.Context, closing <-chan struct{}) error {
+	defer close(c.gone)
+	defer c.timer.Stop()
+	defer c.watch.start(ctx, c)()
+	for {
+		slots, open := c.await(closing)
+		if !open {
+			break
+		}
+		if err := c.exchange(ctx, slots); err != nil {
+			if len(c.lease.held) == 0 && !c.pending() && slots == 0 {
+				return nil // an idle lease expires by itself
+			}
+			return err
+		}
+	}
+	if len(c.lease.held) == 0 {
+		_, _ = c.partition.Vacate(ctx, c.lease.id, nil) // likewise
+	}
+	return nil
+}
+
+// await returns when there is a reason to call Redis, with the slots to fill.
+func (c *consumer) await(closing <-chan struct{}) (slots int, open bool) {
+	for due := c.pending(); !due; {
+		var free <-chan struct{}
+		if claiming := c.claiming(); claiming && c.hungry {
+			free = c.slots
+		} else if claiming {
+			c.watch.arm()
+		}
+		select {
+		case <-free:
+			slots, due = 1, true
+		case <-c.poke:
+			due = c.pending()
+		case <-c.watch.woken:
+			// Even a full worker calls: that passes the marker on to another.
+			due = true
+		case <-c.timer.C:
+			due = true
+		case <-closing:
+			return 0, c.pending()
+		}
+	}
+	if !c.claiming() {
+		c.free(slots)
+		return 0, true
+	}
+	most := c.config.Concurrency
+	if len(c.consumers) > 1 {
+		most = (most + 1) / 2 // a partition that hangs must not hold up the rest
+	}
+	return slots + c.take(min(most, store.MaxExchange)-slots), true
+}
+
+// next takes the reports for one call. Those of a lost lease count for nothing.
+func (c *consumer) next() ([]report, []store.Outcome) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.reports = slices.DeleteFunc(c.reports, func(r report) bool {
+		if r.lease != c.lease {
+			r.answer(false)
+		}
+		return r.lease != c.lease
+	})
+	outcomes := make([]store.Outcome, min(len(c.reports), store.MaxExchange))
+	for i := range outcomes {
+		outcomes[i] = c.reports[i].Outcome
+	}
+	n := store.Fit(outcomes)
+	reports := slices.Clone(c.reports[:n])
+	c.reports = slices.Delete(c.reports, 0, n)
+	return reports, outcomes[:n]
+}
+
+func (c *consumer) exchange(ctx context.Context, slots int) error {
+	l := c.lease
+	reports, outcomes := c.next()
+	for _, o := range outcomes {
+		if o.Kind.Ends() {
+			delete(l.held, o.Token)
+		}
+	}
+	l.seq++
+	x := store.Exchange{
+		Lease: l.id, Seq: l.seq, TTL: c.config.Lease, Outcomes: outcomes, Holding: len(l.held),
+		Queues: c.queues, Slots: slots, Claimed: c.claimed.Load(),
+	}
+	var answer store.Answer
+	err := c.persist(ctx, func(ctx context.Context) (err error) {
+		if answer, err = c.partition.Exchange(ctx, &x); err != nil {
+			// Other partitions can use the slots meanwhile. If this call did claim
+			// jobs, the repeat lists their tokens and they are put back.
+			c.free(x.Slots)
+			x.Slots = 0
+		}
+		return err
+	})
+	if err != nil {
+		for _, r := range reports {
+			c.send(r)
+		}
+		return err
+	}
+	for i := range reports {
+		reports[i].answer(!answer.Lost && answer.Counted[i])
+	}
+	c.free(x.Slots - len(answer.Claims))
+	if answer.Lost {
+		c.config.Logger.WarnContext(ctx, "redisjob: the worker was taken for dead; cancelling the jobs that were handed on",
+			"jobs", len(l.held))
+		l.cancel(ErrLeaseLost)
+		c.renew()
+	}
+	c.reconcile(answer.Held)
+	c.dispatch(answer.Claims)
+	c.hungry = answer.More
+	if wait := answer.NextDue; wait >= 0 {
+		c.timer.Reset(min(wait, c.beat()))
+	} else {
+		c.timer.Reset(c.beat())
+	}
+	return nil
+}
+
+// reconcile takes Redis's word for what the lease holds. A token that the worker
+// does not know was claimed by a call whose reply was lost, or settled by one
+// that a failover forgot. Its job would sit under a live lease for ever.
+//
+// A job whose claim was forgotten runs on, and its outcome will not count.
+func (c *consumer) reconcile(tokens []string) {
+	if tokens == nil {
+		return
+	}
+	known := c.lease.held
+	c.lease.held = make(map[string]struct{}, len(tokens))
+	for _, token := range tokens {
+		c.lease.held[token] = struct{}{}
+		if _, ok := known[token]; !ok {
+			c.release(c.lease, token)
+		}
+	}
+}
+
+func (c *consumer) release(l *lease, token string) {
+	c.send(report{Outcome: store.Outcome{Token: token, Kind: store.Release}, lease: l})
+}
+
+// dispatch starts the claimed jobs, each of which has a slot.
+func (c *consumer) dispatch(claims []store.Claim) {
+	c.claimed.Add(uint64(len(claims)))
+	for _, claim := range claims {
+		c.lease.held[claim.Token] = struct{}{}
+	}
+	start := c.claiming()
+	if start {
+		claims, start = c.screen(claims)
+	}
+	if start {
+		for _, claim := range claims {
+			go (&task{consumer: c, lease: c.lease, claim: claim}).serve()
+		}
+		return
+	}
+	for _, claim := range slices.Backward(claims) { // each goes to the front
+		c.release(c.lease, claim.Token)
+	}
+	c.free(len(claims))
+}

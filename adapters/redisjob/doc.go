@@ -1,0 +1,90 @@
+// Package redisjob runs background jobs from Redis 7 or Valkey, standalone,
+// under Sentinel or as a Cluster, and retries them by a [retry.Template].
+//
+// A [Client] enqueues jobs. A [Worker] runs the functions registered with
+// [Handle]. An [Inspector] shows the queues, and replays the jobs that died.
+//
+// Delivery is at least once. A job that Redis accepted stays there until its
+// handler succeeds or somebody deletes it from the dead set, whatever happens
+// to the workers. It may run twice, so make handlers idempotent.
+//
+// All three take the caller's go-redis client, and never close it.
+package redisjob
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/keyring"
+)
+
+var (
+	// ErrOutcomeUnknown matches the error of an enqueue that may have taken
+	// effect. Enqueueing the same ids again is safe within the client's IDWindow.
+	ErrOutcomeUnknown = errors.New("redisjob: the outcome is unknown")
+	// ErrEncryptionUnavailable matches the error for encrypting with no keyring.
+	ErrEncryptionUnavailable = keyring.ErrEncryptionUnavailable
+	// ErrTooLarge matches the error for arguments or a batch above the limit.
+	ErrTooLarge = errors.New("redisjob: too large")
+	// ErrNotFound matches the error for a dead job that is not there.
+	ErrNotFound = errors.New("redisjob: not found")
+	// ErrShutdown is the [context.Cause] of a handler that outlasted the grace
+	// period.
+	ErrShutdown = errors.New("redisjob: the worker is shutting down")
+	// ErrLeaseLost is the [context.Cause] of a handler whose worker was taken
+	// for dead. Its job has been handed on, and its result is ignored.
+	ErrLeaseLost = errors.New("redisjob: the worker lost its lease")
+)
+
+// A DuplicateError says that another job holds a unique key.
+type DuplicateError struct {
+	// UniqueKey is the key, and ID the job that holds it.
+	UniqueKey, ID string
+}
+
+// Error names the key and its holder.
+func (e *DuplicateError) Error() string {
+	return fmt.Sprintf("redisjob: the unique key %q is held by job %s", e.UniqueKey, e.ID)
+}
+
+// The reasons for a death besides those of a template.
+const (
+	// Crashed: the job kept killing the process that ran it.
+	Crashed retry.Reason = "crashed"
+	// Undecodable: the entry is not a job, or its arguments do not fit the
+	// handler's type.
+	Undecodable retry.Reason = "undecodable"
+	// Undecryptable: the envelope failed authentication, or no worker had its
+	// key within the StrandedTimeout.
+	Undecryptable retry.Reason = "undecryptable"
+	// Unencrypted: the job is in the clear, and the handler requires encryption.
+	Unencrypted retry.Reason = "unencrypted"
+	// Unhandled: no worker had a handler for the job's type within the
+	// StrandedTimeout.
+	Unhandled retry.Reason = "unhandled"
+	// UnknownVersion: a newer release wrote the job, and no worker could read
+	// it within the StrandedTimeout.
+	UnknownVersion retry.Reason = "unknown_version"
+)
+
+const (
+	defaultQueue        = "default"
+	defaultMaxArgsBytes = 1 << 20
+)
+
+// notNegative is the check of a setting whose zero means the default.
+func notNegative[T ~int | ~int64](field string, value T) error {
+	if value < 0 {
+		return fmt.Errorf("%s must not be negative, got %v", field, value)
+	}
+	return nil
+}
+
+// failed wraps an error that is not nil in what was being done.
+func failed(doing string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("redisjob: %s: %w", doing, err)
+}

@@ -1,0 +1,141 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"math"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+// A Grave is a member of a partition's dead set.
+type Grave struct {
+	Partition *Partition
+	Member    string
+	Score     float64
+}
+
+// DiedAt returns the time that the score stands for.
+func (g Grave) DiedAt() time.Time { return time.UnixMicro(int64(math.Round(g.Score * 1e6))) }
+
+// Score returns the score of a death at t.
+func Score(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
+
+// Bound returns one end of a range of scores.
+func Bound(score float64, inclusive bool) string {
+	text := strconv.FormatFloat(score, 'g', -1, 64)
+	if inclusive {
+		return text
+	}
+	return "(" + text
+}
+
+// pageSize bounds a read. It is small because an entry may be a megabyte.
+const pageSize = 64
+
+// Graves returns the newest members between two bounds: about a page of them,
+// and always all that share the last one's score.
+func (p *Partition) Graves(ctx context.Context, oldest, newest string) ([]Grave, error) {
+	graves, err := p.graves(ctx, oldest, newest, pageSize+1)
+	if len(graves) <= pageSize {
+		return graves, err
+	}
+	// The extra member shows whether the page ends within a run of equal scores.
+	cut := graves[pageSize].Score
+	for len(graves) > 0 && graves[len(graves)-1].Score == cut {
+		graves = graves[:len(graves)-1]
+	}
+	if len(graves) == 0 {
+		return p.graves(ctx, Bound(cut, true), Bound(cut, true), -1)
+	}
+	return graves, nil
+}
+
+func (p *Partition) graves(ctx context.Context, oldest, newest string, limit int64) ([]Grave, error) {
+	found, err := await(ctx, func() ([]redis.Z, error) {
+		return p.rdb.ZRevRangeByScoreWithScores(ctx, p.prefix+"dead", &redis.ZRangeBy{Min: oldest, Max: newest, Count: limit}).Result()
+	})
+	graves := make([]Grave, len(found))
+	for i, z := range found {
+		member, _ := z.Member.(string)
+		graves[i] = Grave{p, member, z.Score}
+	}
+	return graves, err
+}
+
+// Scores returns the scores of the deaths of jobs with these ids. complete is
+// false if the dead set was edited by hand, so that the index may lack some.
+func (p *Partition) Scores(ctx context.Context, ids []string) (scores []float64, complete bool, err error) {
+	index := p.prefix + "dead-ids"
+	pipe := p.rdb.TxPipeline()
+	members, indexed := pipe.ZCard(ctx, p.prefix+"dead"), pipe.ZCard(ctx, index)
+	lookups := make([]*redis.StringSliceCmd, len(ids))
+	for i, id := range ids {
+		lookups[i] = pipe.ZRangeByLex(ctx, index, &redis.ZRangeBy{Min: "[" + id + "\x00", Max: "(" + id + "\x01"})
+	}
+	if _, err := await(ctx, func() ([]redis.Cmder, error) { return pipe.Exec(ctx) }); err != nil {
+		return nil, false, err
+	}
+	for _, lookup := range lookups {
+		for _, found := range lookup.Val() {
+			if score, err := strconv.ParseFloat(found[strings.LastIndexByte(found, 0)+1:], 64); err == nil {
+				scores = append(scores, score)
+			}
+		}
+	}
+	return scores, members.Val() == indexed.Val(), nil
+}
+
+// A Mode is why members leave the dead set.
+type Mode string
+
+// The modes.
+const (
+	Replay Mode = "replay"
+	Delete Mode = "delete"
+	Trim   Mode = "trim" // a deletion that is counted
+)
+
+// An Exhumation takes one member out of the dead set. Queue, Unique and Entry
+// are for a replay.
+type Exhumation struct {
+	Grave
+	ID, Queue, Unique, Entry string
+
+	// Taken is set by the call if it took the member, and Holder if it could
+	// not because that job holds the unique key.
+	Taken  bool
+	Holder string
+}
+
+// Exhume carries out the exhumations, of which there must be at least one.
+func (p *Partition) Exhume(ctx context.Context, mode Mode, batch []*Exhumation) error {
+	args := []any{rand.Text(), string(mode)}
+	for _, e := range batch {
+		args = append(args, e.Member, e.ID, strconv.FormatFloat(e.Score, 'f', 6, 64), e.Queue, e.Unique, e.Entry)
+	}
+	r, err := p.run(ctx, exhumeScript, args...)
+	if err != nil {
+		return err
+	}
+	for _, e := range batch {
+		result := r.text()
+		e.Taken = result == "1"
+		_, e.Holder, _ = strings.Cut(result, "=")
+	}
+	return r.failure()
+}
+
+// Now returns the time of the partition's server.
+func (p *Partition) Now(ctx context.Context) (time.Time, error) {
+	return await(ctx, func() (time.Time, error) {
+		node, err := p.node(ctx)
+		if err != nil {
+			return time.Time{}, err
+		}
+		return node.Time(ctx).Result()
+	})
+}

@@ -1,0 +1,9 @@
+-- Ends one worker's wait for a marker.
+--
+-- ARGV: the name that the worker waits under.
+--
+-- The marker expires, as the wait may have ended by itself.
+local key = prefix .. 'interrupt:' .. ARGV[1]
+allow_when_full()
+call('RPUSH', key, '1')
+return call('PEXPIRE', key, 10000)

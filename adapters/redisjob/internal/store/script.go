@@ -1,0 +1,121 @@
+package store
+
+import (
+	"context"
+	"embed"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+)
+
+//go:embed lua
+var sources embed.FS
+
+var (
+	enqueueScript   = load("enqueue")
+	exchangeScript  = load("settle", "exchange")
+	fenceScript     = load("fence")
+	vacateScript    = load("settle", "vacate")
+	interruptScript = load("interrupt")
+	pauseScript     = load("pause")
+	exhumeScript    = load("exhume")
+	statsScript     = load("stats")
+	pageScript      = load("page")
+	replaceScript   = load("replace")
+)
+
+func load(names ...string) *redis.Script {
+	var source strings.Builder
+	for _, name := range append([]string{"common"}, names...) {
+		text, err := sources.ReadFile("lua/" + name + ".lua")
+		if err != nil {
+			panic(err)
+		}
+		source.Write(text)
+	}
+	return redis.NewScript(source.String())
+}
+
+// run calls a script, and returns a reader of its reply.
+func (p *Partition) run(ctx context.Context, script *redis.Script, args ...any) (reply, error) {
+	value, err := await(ctx, func() (any, error) { return script.Run(ctx, p.rdb, p.keys, args...).Result() })
+	return newReply(value), err
+}
+
+// await returns when call does or ctx ends. By default go-redis does not watch
+// a context while it reads, so an abandoned call runs on until the client's own
+// timeouts end it.
+func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
+	var zero T
+	if ctx.Done() == nil {
+		return call()
+	} else if err := ctx.Err(); err != nil {
+		return zero, err
+	}
+	var value T
+	done := make(chan error, 1)
+	go func() {
+		var err error
+		value, err = call()
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return value, err
+	case <-ctx.Done():
+		return zero, ctx.Err()
+	}
+}
+
+// A reply reads the items of a script's answer in order. An item that is
+// missing or of another type reads as zero, and sets the error that the reply
+// shares with the lists inside it.
+type reply struct {
+	items []any
+	err   *error
+}
+
+func newReply(value any) reply {
+	items, ok := value.([]any)
+	if !ok {
+		items = []any{value}
+	}
+	return reply{items, new(error)}
+}
+
+func next[T any](r *reply) (value T) {
+	ok := false
+	if r.more() {
+		value, ok = r.items[0].(T)
+		r.items = r.items[1:]
+	}
+	if !ok {
+		*r.err = fmt.Errorf("a script's reply lacks a %T", value)
+	}
+	return value
+}
+
+func (r *reply) more() bool     { return len(r.items) > 0 }
+func (r *reply) text() string   { return next[string](r) }
+func (r *reply) number() int64  { return next[int64](r) }
+func (r *reply) count() int     { return int(r.number()) }
+func (r *reply) list() *reply   { return &reply{next[[]any](r), r.err} }
+func (r *reply) failure() error { return *r.err }
+
+func (r *reply) texts() []string {
+	texts := make([]string, 0, len(r.items))
+	for r.more() {
+		texts = append(texts, r.text())
+	}
+	return texts
+}
+
+// millis rounds up, so that nothing happens early.
+func millis(d time.Duration) int64 {
+	if d <= 0 {
+		return 0
+	}
+	return int64((d-1)/time.Millisecond) + 1
+}

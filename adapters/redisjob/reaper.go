@@ -1,0 +1,136 @@
+package redisjob
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/retry/retry/adapters/redisjob/internal/format"
+	"github.com/retry/retry/adapters/redisjob/internal/store"
+)
+
+// maintain does a partition's housekeeping at once and then at every beat,
+// until ctx ends. Every worker does it, so none has to be elected.
+func (s *shift) maintain(ctx context.Context, p *store.Partition) {
+	var watch store.Watch
+	var checked time.Time
+	for {
+		round, cancel := context.WithTimeout(ctx, s.callTimeout())
+		err := s.reap(round, p, &watch)
+		if err == nil && time.Since(checked) > time.Hour {
+			checked = time.Now()
+			s.checkEviction(round, p)
+		}
+		if err == nil && p.Index == 0 {
+			err = s.store.Reassert(round)
+		}
+		if err == nil && s.config.DeadRetention > 0 {
+			err = s.trim(round, p)
+		}
+		cancel()
+		s.logMaintenance(ctx, err)
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(s.beat()):
+		}
+	}
+}
+
+// logMaintenance reports trouble at most once a minute.
+func (s *shift) logMaintenance(ctx context.Context, err error) {
+	now, last := time.Now().Unix(), s.complained.Load()
+	if err != nil && ctx.Err() == nil && now-last >= 60 && s.complained.CompareAndSwap(last, now) {
+		s.config.Logger.WarnContext(ctx, "redisjob: housekeeping failed, and will be repeated", "error", err)
+	}
+}
+
+func (s *shift) checkEviction(ctx context.Context, p *store.Partition) {
+	// A server that does not say gets no warning.
+	if policy, _ := p.EvictionPolicy(ctx); policy != "" && policy != "noeviction" {
+		s.config.Logger.WarnContext(ctx, "redisjob: Redis may evict keys when it is full, which can lose or repeat jobs; "+
+			"set maxmemory-policy to noeviction", "policy", policy, "partition", p.Index)
+	}
+}
+
+// reap recovers the jobs of workers whose leases have expired.
+func (s *shift) reap(ctx context.Context, p *store.Partition, watch *store.Watch) error {
+	leases, err := p.Fence(ctx, watch, s.config.Lease)
+	if err != nil {
+		return err
+	}
+	for _, ended := range leases {
+		err := p.Held(ctx, ended.Lease, func(claims []store.Claim) error { return s.recover(ctx, p, ended, claims) })
+		if err == nil {
+			_, err = p.Vacate(ctx, ended.Lease, nil) // in case it held nothing
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *shift) recover(ctx context.Context, p *store.Partition, ended store.Ended, claims []store.Claim) error {
+	outcomes, deaths := make([]store.Outcome, len(claims)), make([]*format.Death, len(claims))
+	for i, claim := range claims {
+		deaths[i], outcomes[i] = s.blame(ended, claim)
+	}
+	counted, err := p.Vacate(ctx, ended.Lease, outcomes)
+	recovered := 0
+	for i, ok := range counted {
+		if death := deaths[i]; ok && death != nil {
+			job, _ := format.Decode(claims[i].Entry)
+			s.hooks.Go(func() { s.mourn(s.extract(s.jobs, job), death) })
+		} else if ok {
+			recovered++
+		}
+	}
+	if recovered > 0 {
+		s.config.Logger.WarnContext(ctx, "redisjob: recovered the jobs of a worker that went silent", "jobs", recovered)
+	}
+	return err
+}
+
+// blame counts the crash against a job that may have caused it.
+func (s *shift) blame(ended store.Ended, claim store.Claim) (*format.Death, store.Outcome) {
+	job, err := format.Decode(claim.Entry)
+	var entry string
+	if err == nil {
+		job.Crashes++
+		entry, err = job.Encode()
+	}
+	switch alone := ended.Alone == claim.Token; {
+	case err != nil || ended.Alone != "" && !alone:
+		return nil, store.Outcome{Token: claim.Token, Kind: store.Release}
+	case alone && job.Crashes >= s.config.MaxCrashes:
+		detail := fmt.Sprintf("%d workers in a row died while they held the job, and the last ran no other", job.Crashes)
+		return newDeath(claim, job, Crashed, detail, entry)
+	}
+	return nil, store.Outcome{Token: claim.Token, Kind: store.Front, Entry: entry}
+}
+
+// trim deletes dead jobs that are past their retention, for half a beat at most
+// so that reaping goes on.
+func (s *shift) trim(ctx context.Context, p *store.Partition) error {
+	now, err := p.Now(ctx)
+	if err != nil {
+		return err
+	}
+	limit := store.Bound(store.Score(now.Add(-s.config.DeadRetention)), false)
+	for start := time.Now(); time.Since(start) < s.beat()/2; {
+		graves, err := p.Graves(ctx, "-inf", limit)
+		if err != nil || len(graves) == 0 {
+			return err
+		}
+		batch := make([]*store.Exhumation, len(graves))
+		for i, grave := range graves {
+			death, _ := format.DecodeDeath(grave.Member)
+			batch[i] = &store.Exhumation{Grave: grave, ID: death.ID}
+		}
+		if err := p.Exhume(ctx, store.Trim, batch); err != nil {
+			return err
+		}
+	}
+	return nil
+}

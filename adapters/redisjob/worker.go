@@ -1,0 +1,178 @@
+package redisjob
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/keyring"
+	"github.com/retry/retry/adapters/redisjob/internal/store"
+)
+
+// WorkerConfig sets up a [Worker]. The zero value works.
+type WorkerConfig struct {
+	// Namespace and Partitions are as in [ClientConfig].
+	Namespace  string
+	Partitions int
+	// Queues maps each queue to serve to its weight, from 1 to a million. The
+	// queues that have jobs share the claims by weight, so none starves. The
+	// default is the queue "default".
+	Queues map[string]int
+	// Concurrency is the most jobs that run at once. The default is 10.
+	Concurrency int
+	// Template decides the retries of handlers that have none of their own. A
+	// nil Policy allows 25 retries, or what the client, the job or the handler
+	// sets. A nil BackOff waits n⁴ + 15 + 10n seconds after the nth failure.
+	//
+	// Listeners get the errors of an encrypted job with their text withheld.
+	Template *retry.Template
+	// Middleware wraps every handler, the first outermost.
+	Middleware []Middleware
+	// GracePeriod is how long running jobs get to finish at shutdown, before
+	// their contexts are cancelled. The default is 20 seconds.
+	GracePeriod time.Duration
+	// Lease is how long a silent worker keeps its jobs before others recover
+	// them. It does not limit how long a job runs. Give all the workers of a
+	// namespace the same, of at least 100 ms. The default is 15 seconds.
+	Lease time.Duration
+	// MaxCrashes is how many workers in a row may die with a job before it is
+	// dead, of which the last must have run it alone. It is at least 2, and the
+	// default is 3.
+	MaxCrashes int
+	// StrandedTimeout is how long a job is put off because its type, key or
+	// format version is unknown, before it dies. The default is 24 hours.
+	StrandedTimeout time.Duration
+	// DeadRetention, if positive, deletes dead jobs after that long, and counts
+	// them in [Stats.Trimmed]. By default they are kept.
+	DeadRetention time.Duration
+	// MaxArgsBytes is the limit on arguments that a handler has changed. Above
+	// it the job keeps its earlier ones. The default is 1 MiB.
+	MaxArgsBytes int
+	// Keyring decrypts jobs, and encrypts what is written back to them.
+	Keyring *keyring.Keyring
+	// RequireEncryption sets [HandlerConfig.RequireEncryption] for every handler.
+	RequireEncryption bool
+	// OnDeath, if set, is called once a job is in the dead set, whatever the
+	// reason. It may be called concurrently. It is best effort, as the process
+	// may end first: the dead set is the record.
+	OnDeath func(ctx context.Context, job Dead)
+	// Extract, if set, makes the context of a delivery from what
+	// [ClientConfig.Inject] stored. Its result must derive from ctx.
+	Extract func(ctx context.Context, carrier map[string]string) context.Context
+	// Logger hears of failures, deaths, recoveries and trouble with Redis. The
+	// default is [slog.Default].
+	Logger *slog.Logger
+}
+
+// A Worker runs jobs. Register handlers with [Handle], then call [Worker.Run].
+type Worker struct {
+	config   WorkerConfig
+	store    *store.Store
+	queues   []store.Queue
+	handlers sync.Map // job type to *handler
+}
+
+const (
+	minLease  = 100 * time.Millisecond
+	maxWeight = 1_000_000
+)
+
+// NewWorker checks config. It does not touch the network.
+func NewWorker(rdb redis.UniversalClient, config WorkerConfig) (*Worker, error) {
+	c := &config
+	c.Concurrency, c.MaxCrashes = cmp.Or(c.Concurrency, 10), cmp.Or(c.MaxCrashes, 3)
+	c.GracePeriod, c.Lease = cmp.Or(c.GracePeriod, 20*time.Second), cmp.Or(c.Lease, 15*time.Second)
+	c.StrandedTimeout, c.MaxArgsBytes = cmp.Or(c.StrandedTimeout, 24*time.Hour), cmp.Or(c.MaxArgsBytes, defaultMaxArgsBytes)
+	c.Logger, c.Middleware = cmp.Or(c.Logger, slog.Default()), slices.Clone(c.Middleware)
+	if len(c.Queues) == 0 {
+		c.Queues = map[string]int{defaultQueue: 1}
+	}
+	s, err := store.New(rdb, c.Namespace, c.Partitions)
+	if err = errors.Join(err, c.check()); err != nil {
+		return nil, failed("new worker", err)
+	}
+	w := &Worker{config: config, store: s}
+	for _, name := range slices.Sorted(maps.Keys(c.Queues)) {
+		w.queues = append(w.queues, store.Queue{Name: name, Weight: c.Queues[name]})
+	}
+	return w, nil
+}
+
+func (c *WorkerConfig) check() error {
+	errs := []error{
+		notNegative("Concurrency", c.Concurrency), notNegative("GracePeriod", c.GracePeriod),
+		notNegative("StrandedTimeout", c.StrandedTimeout), notNegative("DeadRetention", c.DeadRetention),
+		notNegative("MaxArgsBytes", c.MaxArgsBytes),
+	}
+	if c.Lease < minLease {
+		errs = append(errs, fmt.Errorf("the Lease must be at least %v, got %v", minLease, c.Lease))
+	}
+	if c.MaxCrashes < 2 {
+		errs = append(errs, fmt.Errorf("MaxCrashes must be at least 2, got %d", c.MaxCrashes))
+	}
+	if c.RequireEncryption && c.Keyring.Primary() == "" {
+		errs = append(errs, fmt.Errorf("RequireEncryption is set: %w", ErrEncryptionUnavailable))
+	}
+	if slices.ContainsFunc(c.Middleware, func(m Middleware) bool { return m == nil }) {
+		errs = append(errs, errors.New("a Middleware is nil"))
+	}
+	for name, weight := range c.Queues {
+		if errs = append(errs, store.CheckName("queue name", name)); weight < 1 || weight > maxWeight {
+			errs = append(errs, fmt.Errorf("the weight of queue %q must be from 1 to %d, got %d", name, maxWeight, weight))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Run works until ctx ends, and rides out outages of Redis, also at its start.
+//
+// When ctx ends it claims no more, gives running jobs the grace period, cancels
+// the rest and returns them to their queues with no attempt spent. It then
+// returns nil. If a handler ignores the cancellation, or Redis is out of reach,
+// it gives up after a third of the Lease for each and returns an error; those
+// jobs run again once the lease has expired.
+//
+// It returns an error at once if it has no handlers, if Redis refuses its
+// credentials, or if Partitions is not the recorded number.
+func (w *Worker) Run(ctx context.Context) error {
+	idle := true
+	w.handlers.Range(func(_, _ any) bool { idle = false; return false })
+	if idle {
+		return errors.New("redisjob: the worker has no handlers; register them with Handle before Run")
+	}
+	var partitions []*store.Partition
+	var refusal error
+	err := w.persist(ctx, func(ctx context.Context) (err error) {
+		partitions, err = w.store.Open(ctx)
+		if errors.Is(err, store.ErrLayout) || redis.IsAuthError(err) || redis.IsPermissionError(err) {
+			refusal = err
+			return nil
+		}
+		return err
+	})
+	if err != nil || refusal != nil {
+		return failed("run", refusal) // a worker that is stopped before it starts holds nothing
+	}
+	return w.newShift(ctx, partitions).work(ctx)
+}
+
+func (w *Worker) handler(jobType string) *handler {
+	value, _ := w.handlers.Load(jobType)
+	h, _ := value.(*handler)
+	return h
+}
+
+// beat is the longest time between two calls to a partition.
+func (w *Worker) beat() time.Duration { return min(time.Second, w.config.Lease/5) }
+
+// patience is how long the worker waits for what should take no time.
+func (w *Worker) patience() time.Duration { return w.config.Lease / 3 }
