@@ -1,0 +1,321 @@
+package redisjob_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/redisjob"
+)
+
+func TestAHandlerGetsTypedArgumentsAndTheJobsIdentity(t *testing.T) {
+	r := newRig(t)
+	type email struct {
+		To string `json:"to"`
+	}
+	before := time.Now().Truncate(time.Millisecond)
+	const odd = `a "{b}" *:é`
+	batch, err := r.client.EnqueueBatch(t.Context(), redisjob.Batch{ID: odd, Jobs: []redisjob.Request{
+		{Type: "job", ID: odd, Queue: odd, UniqueKey: odd, Args: email{"a@example.com"}},
+	}})
+	require.NoError(t, err)
+	require.Equal(t, odd, batch.ID)
+
+	got := make(chan redisjob.Job[email], 1)
+	serve(r, redisjob.WorkerConfig{Queues: map[string]int{odd: 1}}, func(_ context.Context, job *redisjob.Job[email]) error {
+		got <- *job
+		return nil
+	})
+	job := receive(t, got)
+	assert.WithinRange(t, job.EnqueuedAt, before, time.Now())
+	assert.Equal(t, redisjob.Job[email]{Args: email{"a@example.com"}, Info: redisjob.Info{
+		ID: odd, Type: "job", Queue: odd, UniqueKey: odd, BatchID: odd, Attempt: 1, EnqueuedAt: job.EnqueuedAt,
+	}}, job)
+	r.untilCensus(census{})
+}
+
+func TestAMapKeepsEveryDigit(t *testing.T) {
+	r := newRig(t)
+	r.enqueue(redisjob.Request{Args: map[string]any{"n": int64(9007199254740993), "list": []int{}}})
+	got := make(chan map[string]any, 1)
+	serve(r, redisjob.WorkerConfig{}, func(_ context.Context, job *redisjob.Job[map[string]any]) error {
+		got <- job.Args
+		return nil
+	})
+	assert.Equal(t, map[string]any{"n": json.Number("9007199254740993"), "list": []any{}}, receive(t, got))
+}
+
+func TestDelayedJobsNeverRunEarly(t *testing.T) {
+	r := newRig(t)
+	late := make(chan time.Duration, 64)
+	serve(r, redisjob.WorkerConfig{}, func(_ context.Context, job *redisjob.Job[time.Time]) error {
+		late <- time.Since(job.Args)
+		return nil
+	})
+	for i := range 20 {
+		delay := time.Duration(i) * 7300 * time.Microsecond
+		r.enqueue(redisjob.Request{Args: time.Now().Add(delay), Delay: delay})
+		at := time.Now().Add(delay)
+		r.enqueue(redisjob.Request{Args: at, At: at})
+	}
+	r.enqueue(redisjob.Request{Args: time.Now(), At: time.Now().Add(-time.Hour)})
+	r.enqueue(redisjob.Request{At: time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)})
+	for range 41 {
+		assert.GreaterOrEqual(t, receive(t, late), time.Duration(0))
+	}
+	r.untilCensus(census{Scheduled: 1})
+}
+
+func TestAnIDIsEnqueuedOnceWithinTheWindow(t *testing.T) {
+	r := newRig(t)
+	for range 3 {
+		assert.Equal(t, "mine", r.enqueue(redisjob.Request{ID: "mine"}))
+	}
+	assert.Equal(t, census{Ready: 1}, r.census())
+	assert.InDelta(t, 120, r.rdb.TTL(t.Context(), "app:seen:mine").Val().Seconds(), 30)
+
+	r.client = r.newClient(redisjob.ClientConfig{IDWindow: 20 * time.Millisecond})
+	r.until("the id can be used again", func() bool {
+		r.enqueue(redisjob.Request{ID: "brief"})
+		return r.census().Ready == 3
+	})
+}
+
+func TestAUniqueKeyIsHeldUntilSuccessOrDeath(t *testing.T) {
+	r := newRig(t)
+	results := make(chan error)
+	serve(r, redisjob.WorkerConfig{}, func(context.Context, *anyJob) error { return <-results })
+	defer close(results)
+	request := redisjob.Request{Type: "job", UniqueKey: "report:7"}
+	heldBy := func(id string) {
+		_, err := r.client.Enqueue(t.Context(), request)
+		assert.Equal(t, &redisjob.DuplicateError{UniqueKey: "report:7", ID: id}, err)
+	}
+
+	first := r.enqueue(request)
+	heldBy(first)
+	results <- errors.New("try again")
+	results <- retry.Snooze(time.Millisecond)
+	heldBy(first)
+	results <- nil
+	r.untilCensus(census{})
+
+	second := r.enqueue(request)
+	results <- retry.Permanent(errors.New("no"))
+	r.untilDead(second)
+	third := r.enqueue(request)
+
+	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	duplicate, _ := errors.AsType[*redisjob.DuplicateError](err)
+	assert.Equal(t, &redisjob.DuplicateError{UniqueKey: "report:7", ID: third}, duplicate)
+	assert.Zero(t, n)
+	results <- nil
+	r.untilCensus(census{Dead: 1})
+	r.replay(second)
+	heldBy(second)
+}
+
+func TestOneOfManyRacingCallersGetsAUniqueKey(t *testing.T) {
+	r := newRig(t)
+	var winners tally[string]
+	var callers sync.WaitGroup
+	for i := range 32 {
+		callers.Go(func() {
+			ctx := context.Background()
+			if i%2 == 0 {
+				ctx = t.Context()
+			}
+			for n := range 20 {
+				id, err := r.client.Enqueue(ctx, redisjob.Request{Type: "job", UniqueKey: fmt.Sprint(n)})
+				if duplicate, ok := errors.AsType[*redisjob.DuplicateError](err); ok {
+					assert.Equal(t, fmt.Sprint(n), duplicate.UniqueKey)
+					id = duplicate.ID
+				} else {
+					assert.NoError(t, err)
+				}
+				winners.add(id)
+			}
+		})
+	}
+	callers.Wait()
+	assert.Equal(t, 20, winners.keys())
+	assert.Equal(t, census{Ready: 20}, r.census())
+}
+
+func TestABatchIsAddedWholeOrNotAtAll(t *testing.T) {
+	r := newRig(t)
+	holder := r.enqueue(redisjob.Request{UniqueKey: "taken"})
+	require.NoError(t, r.rdb.Set(t.Context(), "app:queue:spoilt", "text", 0).Err())
+	fine := redisjob.Request{Type: "job", ID: "fine", UniqueKey: "free"}
+	for want, bad := range map[string]redisjob.Request{
+		"held by job " + holder:                   {Type: "job", UniqueKey: "taken"},
+		`Jobs[1]: an earlier job has the ID`:      {Type: "job", ID: "fine"},
+		`an earlier job has the UniqueKey "free"`: {Type: "job", UniqueKey: "free"},
+		"Jobs[1]: the Type is empty":              {},
+		"encryption was asked for":                {Type: "job", Encrypt: true},
+		"the key of queue spoilt is not a list":   {Type: "job", Queue: "spoilt"},
+	} {
+		_, err := r.client.EnqueueBatch(t.Context(), redisjob.Batch{Jobs: []redisjob.Request{fine, bad}})
+		assert.ErrorContains(t, err, want)
+		assert.NotErrorIs(t, err, redisjob.ErrOutcomeUnknown)
+	}
+	assert.Equal(t, census{Ready: 1}, r.census())
+
+	jobs := []redisjob.Request{fine, {Type: "job", Delay: time.Hour}, {Type: "job", Queue: "other"}}
+	sent, err := r.client.EnqueueBatch(t.Context(), redisjob.Batch{Jobs: jobs})
+	require.NoError(t, err)
+	assert.Empty(t, jobs[1].ID, "the caller's slice is not written to")
+	again, err := r.client.EnqueueBatch(t.Context(), sent)
+	require.NoError(t, err)
+	assert.Equal(t, sent, again)
+	assert.Equal(t, census{Ready: 3, Scheduled: 1}, r.census())
+
+	// A batch id is a label, and using it again drops nothing.
+	_, err = r.client.EnqueueBatch(t.Context(), redisjob.Batch{ID: sent.ID, Jobs: jobs[2:]})
+	require.NoError(t, err)
+	assert.Equal(t, census{Ready: 4, Scheduled: 1}, r.census())
+}
+
+func TestTheLargestBatchRunsInOrder(t *testing.T) {
+	r := newRig(t)
+	r.fill(10_000, redisjob.Request{})
+	for i, entry := range r.queued() {
+		require.True(t, strings.HasSuffix(entry, fmt.Sprintf(`"args":%d}`, i)), entry)
+	}
+	var runs tally[int]
+	serve(r, redisjob.WorkerConfig{Concurrency: 1000}, func(_ context.Context, job *redisjob.Job[int]) error {
+		runs.add(job.Args)
+		return nil
+	})
+	r.untilCensus(census{})
+	jobs, total := runs.sum()
+	assert.Equal(t, []int{10_000, 10_000}, []int{jobs, total})
+
+	_, err := r.client.EnqueueBatch(t.Context(), redisjob.Batch{Jobs: make([]redisjob.Request, 10_001)})
+	assert.ErrorIs(t, err, redisjob.ErrTooLarge)
+}
+
+func TestArgumentsUpToTheLimitRunAndLargerOnesAreRefused(t *testing.T) {
+	r := newRig(t)
+	text := strings.Repeat("x", 1<<20-2)
+	_, err := r.client.Enqueue(t.Context(), redisjob.Request{Type: "job", Args: text + "x"})
+	assert.ErrorIs(t, err, redisjob.ErrTooLarge)
+	assert.ErrorContains(t, err, "1048577 bytes, and the limit is 1048576")
+
+	for range 6 {
+		r.enqueue(redisjob.Request{Args: text})
+	}
+	serve(r, redisjob.WorkerConfig{}, func(_ context.Context, job *redisjob.Job[string]) error {
+		assert.Len(t, job.Args, len(text))
+		return nil
+	})
+	r.untilCensus(census{})
+}
+
+func TestBadRequestsAreRefusedAndWriteNothing(t *testing.T) {
+	r := newRig(t)
+	for want, request := range map[string]redisjob.Request{
+		"the Type is empty":                {},
+		"the Queue has 513 bytes":          {Type: "job", Queue: strings.Repeat("q", 513)},
+		`the ID "a\nb" has a control`:      {Type: "job", ID: "a\nb"},
+		`the UniqueKey "\xff"`:             {Type: "job", UniqueKey: "\xff"},
+		"both Delay and At":                {Type: "job", Delay: 1, At: time.Now()},
+		"MaxAttempts must not be negative": {Type: "job", MaxAttempts: -1},
+		"cannot be JSON":                   {Type: "job", Args: func() {}},
+		"not valid JSON":                   {Type: "job", Args: json.RawMessage(`1,"id":"other"`)},
+		"nested too deeply":                {Type: "job", Args: json.RawMessage(strings.Repeat("[", 9999) + strings.Repeat("]", 9999))},
+	} {
+		id, err := r.client.Enqueue(t.Context(), request)
+		assert.ErrorContains(t, err, want)
+		assert.Empty(t, id)
+	}
+	_, err := r.client.Enqueue(t.Context(), redisjob.Request{Type: "job", Encrypt: true})
+	assert.ErrorIs(t, err, redisjob.ErrEncryptionUnavailable)
+	assert.Zero(t, r.rdb.DBSize(t.Context()).Val())
+}
+
+func TestBadSettingsAreRefused(t *testing.T) {
+	r := newRig(t)
+	for want, config := range map[string]redisjob.ClientConfig{
+		"has a brace":                   {Namespace: "{app}"},
+		"could share keys":              {Namespace: "app:queue"},
+		"from 0 to 256, got 257":        {Partitions: 257},
+		"IDWindow must not be negative": {IDWindow: -1},
+		"there is no key":               {Encrypt: true},
+	} {
+		_, err := redisjob.NewClient(r.rdb, config)
+		assert.ErrorContains(t, err, want)
+	}
+	for want, config := range map[string]redisjob.WorkerConfig{
+		"Concurrency must not be negative": {Concurrency: -1},
+		`weight of queue "a"`:              {Queues: map[string]int{"a": 0}},
+		"queue name is empty":              {Queues: map[string]int{"": 1}},
+		"Lease must be at least 100ms":     {Lease: 15},
+		"MaxCrashes must be at least 2":    {MaxCrashes: 1},
+		"RequireEncryption is set":         {RequireEncryption: true},
+		"Middleware is nil":                {Middleware: []redisjob.Middleware{nil}},
+	} {
+		_, err := redisjob.NewWorker(r.rdb, config)
+		assert.ErrorContains(t, err, want)
+	}
+	_, err := redisjob.NewInspector(nil, redisjob.InspectorConfig{})
+	assert.ErrorContains(t, err, "client is nil")
+	_, err = redisjob.NewClient(new(redis.Ring), redisjob.ClientConfig{})
+	assert.ErrorContains(t, err, "would strand jobs")
+
+	w := r.newWorker(redisjob.WorkerConfig{})
+	assert.ErrorContains(t, w.Run(t.Context()), "no handlers")
+	redisjob.Handle(w, "job", succeed, redisjob.HandlerConfig{})
+	assert.PanicsWithValue(t, `redisjob.Handle: the job type "job" has a handler already`, func() {
+		redisjob.Handle(w, "job", succeed, redisjob.HandlerConfig{})
+	})
+	assert.PanicsWithValue(t, "redisjob.Handle: RequireEncryption is set, and the worker has no Keyring", func() {
+		redisjob.Handle(w, "secret", succeed, redisjob.HandlerConfig{RequireEncryption: true})
+	})
+}
+
+func TestNamespacesDoNotMeet(t *testing.T) {
+	r := newRig(t)
+	other, err := redisjob.NewClient(r.rdb, redisjob.ClientConfig{Namespace: "app:staging"})
+	require.NoError(t, err)
+	request := redisjob.Request{Type: "job", ID: "same", UniqueKey: "same"}
+	_, err = other.Enqueue(t.Context(), request)
+	require.NoError(t, err)
+	r.enqueue(request)
+	assert.Equal(t, census{Ready: 1}, r.census())
+
+	serve(r, redisjob.WorkerConfig{}, succeed)
+	r.untilCensus(census{})
+	assert.EqualValues(t, 1, r.rdb.LLen(t.Context(), "app:staging:queue:default").Val())
+}
+
+func TestAPartitionCountThatWouldStrandJobsIsRefused(t *testing.T) {
+	r := newRig(t)
+	r.client = r.newClient(redisjob.ClientConfig{Partitions: 4})
+	for range 20 {
+		r.enqueue(redisjob.Request{})
+	}
+	const want = `Partitions is 2, and namespace "app" has 4`
+	_, err := r.newClient(redisjob.ClientConfig{Partitions: 2}).Enqueue(t.Context(), redisjob.Request{Type: "job"})
+	assert.ErrorContains(t, err, want)
+	w := r.newWorker(redisjob.WorkerConfig{Partitions: 2})
+	redisjob.Handle(w, "job", succeed, redisjob.HandlerConfig{})
+	assert.ErrorContains(t, w.Run(t.Context()), want)
+
+	assert.Equal(t, census{Ready: 20}, r.census())
+	serve(r, redisjob.WorkerConfig{}, succeed)
+	r.untilCensus(census{})
+
+	require.NoError(t, r.rdb.Del(t.Context(), "app:partitions").Err())
+	r.until("the worker restores the record", func() bool { return r.rdb.Get(t.Context(), "app:partitions").Val() == "4" })
+}
