@@ -13,7 +13,7 @@ import (
 // whole connection over it, and again on every repeat.
 const (
 	maxName  = 255
-	maxDepth = 32
+	maxDepth = 33 // what the client library reads: 32 tables, and a value in the last
 	maxArgs  = 64 << 10
 	// headerOverhead covers a header frame's fixed fields and length prefixes.
 	headerOverhead = 8 + 14 + 24
@@ -57,7 +57,7 @@ func checkMessage(m *Message, frameSize int) error {
 // fieldSize returns at least the encoded size of a table's value.
 func fieldSize(value any, depth int) (int, error) {
 	if depth > maxDepth {
-		return 0, fmt.Errorf("tables are nested more than %d deep", maxDepth)
+		return 0, fmt.Errorf("tables are nested more than %d deep", maxDepth-1)
 	}
 	size := 5
 	switch v := value.(type) {

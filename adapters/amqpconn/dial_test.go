@@ -1,0 +1,134 @@
+package amqpconn_test
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http/httptest"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/internal/amqptest"
+	"github.com/retry/retry/internal/testproxy"
+)
+
+func TestRefusedLoginsGoToTheCallerAtOnce(t *testing.T) {
+	t.Parallel()
+	proxy := amqptest.Shared(t).Proxy(t)
+	url := amqptest.URL(proxy.Addr())
+	for want, url := range map[int]string{
+		amqp.AccessRefused: strings.Replace(url, amqptest.Password, "wrong-secret", 1),
+		amqp.NotAllowed:    url + "no-such-vhost",
+	} {
+		before := proxy.Accepted()
+		_, err := amqpconn.Dial(t.Context(), amqpconn.Config{URLs: []string{url}})
+		assert.Equal(t, want, code(err))
+		assert.NotContains(t, err.Error(), "wrong-secret")
+		assert.Equal(t, before+1, proxy.Accepted())
+	}
+}
+
+func TestCredentialsRefusedDuringRecoveryEndTheConnection(t *testing.T) {
+	r := newRig(t, amqpconn.Config{})
+	ch := r.channel()
+	r.inject(fault{startOK, func(frame []byte) testproxy.Verdict {
+		frame[bytes.Index(frame, []byte(amqptest.Password))]++
+		return testproxy.Pass
+	}})
+	r.proxy.Cut()
+	r.await(amqpconn.RecoveryAbandoned, 1)
+	err := ch.Qos(r.ctx, 1)
+	assert.ErrorIs(t, err, amqpconn.ErrClosed)
+	assert.Equal(t, amqp.AccessRefused, code(err))
+}
+
+func TestBadConfigurationIsExplainedWithoutThePassword(t *testing.T) {
+	const good = "amqp://user:s3cret@127.0.0.1:1/"
+	for _, c := range []struct {
+		want   string
+		config amqpconn.Config
+	}{
+		{"URLs is empty", amqpconn.Config{}},
+		{"URL 2 is not", amqpconn.Config{URLs: []string{good, "amqp://user:s3cret%zz@127.0.0.1:1"}}},
+		{"URL 1 is not", amqpconn.Config{URLs: []string{"http://user:s3cret@127.0.0.1:1"}}},
+		{"URL 1 is not", amqpconn.Config{URLs: []string{"amqp://127.0.0.1:1/s3cret@127.0.0.1:1"}}},
+		{"URL 1 is not", amqpconn.Config{URLs: []string{""}}},
+		{"auth_mechanism", amqpconn.Config{URLs: []string{good + "?auth_mechanism=s3cret"}}},
+		{"amqps://", amqpconn.Config{URLs: []string{good}, TLS: &tls.Config{}}},
+		{"Heartbeat", amqpconn.Config{URLs: []string{good}, Heartbeat: time.Millisecond}},
+		{"negative", amqpconn.Config{URLs: []string{good}, Timeout: -1}},
+	} {
+		ended, cancel := context.WithCancel(t.Context())
+		cancel() // so that nothing is dialled if a check is missing
+		_, err := amqpconn.Dial(ended, c.config)
+		require.ErrorContains(t, err, c.want)
+		assert.NotContains(t, err.Error(), "s3cret")
+	}
+}
+
+func TestThePasswordIsInNoLogOrEvent(t *testing.T) {
+	var log bytes.Buffer
+	r := newRig(t, amqpconn.Config{Logger: slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))})
+	r.whileDown(func() { r.await(amqpconn.AttemptFailed, 2) })
+	closeConn(t, r.conn)
+	require.Contains(t, log.String(), r.proxy.Addr())
+	assert.NotContains(t, fmt.Sprintf("%s %+v %+v", &log, r.events, r.conn.Health()), amqptest.Password)
+}
+
+// tlsFront terminates TLS in front of target, as a load balancer would.
+func tlsFront(t *testing.T, target string) (addr string, roots *x509.CertPool) {
+	donor := httptest.NewTLSServer(nil) // for its loopback certificate
+	donor.Close()
+	roots = x509.NewCertPool()
+	roots.AddCert(donor.Certificate())
+	listener, err := tls.Listen("tcp", "127.0.0.1:0", &tls.Config{Certificates: donor.TLS.Certificates})
+	require.NoError(t, err)
+	var wg sync.WaitGroup
+	t.Cleanup(func() { listener.Close(); wg.Wait() })
+	pipe := func(to, from net.Conn) { _, _ = io.Copy(to, from); to.Close(); from.Close() }
+	wg.Go(func() {
+		for {
+			client, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			if server, err := net.Dial("tcp", target); assert.NoError(t, err) {
+				wg.Go(func() { pipe(client, server) })
+				wg.Go(func() { pipe(server, client) })
+			}
+		}
+	})
+	return listener.Addr().String(), roots
+}
+
+func TestTLS(t *testing.T) {
+	t.Parallel()
+	broker := amqptest.Shared(t)
+	proxy := broker.Proxy(t)
+	addr, roots := tlsFront(t, proxy.Addr())
+	urls := []string{strings.Replace(amqptest.URL(addr), "amqp:", "amqps:", 1)}
+
+	_, err := amqpconn.Dial(t.Context(), amqpconn.Config{URLs: urls, TLS: &tls.Config{RootCAs: x509.NewCertPool()}})
+	require.ErrorAs(t, err, new(x509.UnknownAuthorityError))
+
+	config := &tls.Config{RootCAs: roots}
+	conn, err := amqpconn.Dial(t.Context(), amqpconn.Config{URLs: urls, TLS: config, Logger: quiet})
+	require.NoError(t, err)
+	defer closeConn(t, conn)
+	x := (&rig{T: t, ctx: t.Context(), broker: broker, proxy: proxy, conn: conn}).route()
+	x.cut()
+	x.works()
+	assert.Empty(t, config.ServerName, "the caller's configuration is not changed")
+}
