@@ -248,8 +248,10 @@ func TestABrokenFileIsRefused(t *testing.T) {
 	}
 	for why, text := range map[string]string{
 		"is empty":                      "# nothing\n",
+		"line 1 has a no-break space":   "templates:\u00a0{a: 1}\nb: 2",
+		"line 2 has a // comment":       "{\n  // ours\n  \"templates\": {}\n}",
 		"no templates":                  "templates: {}",
-		"line 2: found character":       "templates:\n\ta: {}",
+		"line 2 is indented with a tab": "templates:\n\ta: {}",
 		"line 11: a second document":    golden(t) + "---\n" + golden(t),
 		"line 1: template: unknown key": "template: {}",
 		"want a mapping, got a list":    "- a",

@@ -8,4 +8,3 @@ templates:
   jitter: *retries
   budget: {<<: *retries, budget: {ratio: 0.1}}
   breaker: {<<: *retries, breaker: {failures: 5, open_timeout: 5s}}
-  both: {<<: *retries, budget: {ratio: 0.1}, breaker: {failures: 5, open_timeout: 5s}}

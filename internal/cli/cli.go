@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"regexp"
+	"slices"
+	"strings"
 
 	"github.com/alecthomas/kong"
 )
@@ -20,6 +22,22 @@ type commands struct {
 		Contention contentionCommand `cmd:"" help:"Simulate clients that compete to update one row."`
 		Outage     outageCommand     `cmd:"" help:"Simulate an outage, and compare how templates recover."`
 	} `cmd:"" group:"Policies" help:"Run real policies, breakers and budgets on a virtual clock."`
+
+	Stats statsCommand `cmd:"" group:"Queues" help:"Print the sizes of the queues."`
+	Dead  struct {
+		List   deadListCommand   `cmd:"" help:"List dead jobs or messages."`
+		Show   deadShowCommand   `cmd:"" help:"Show one in full."`
+		Replay deadReplayCommand `cmd:"" help:"Send them back to their queues, with no attempts spent."`
+		Delete deadDeleteCommand `cmd:"" help:"Delete them for good."`
+	} `cmd:"" group:"Queues" help:"Inspect and repair dead letters."`
+	Pause  pauseCommand  `cmd:"" group:"Queues" help:"Stop workers from taking a Redis queue's jobs."`
+	Resume resumeCommand `cmd:"" group:"Queues" help:"Undo pause."`
+
+	Keys struct {
+		Generate keysGenerateCommand `cmd:"" help:"Print a new key."`
+		Usage    keysUsageCommand    `cmd:"" help:"List the keys that jobs in Redis need."`
+		Rotate   keysRotateCommand   `cmd:"" help:"Re-encrypt the jobs in Redis with the first key."`
+	} `cmd:"" group:"Encryption" help:"Manage encryption keys."`
 }
 
 func (commands) Help() string {
@@ -55,6 +73,9 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	case err != nil:
 		// The parser quotes stray arguments, and one may be a URL or a key.
 		err = usageError{errors.New(secrets.ReplaceAllString(err.Error(), "$1…"))}
+	case slices.ContainsFunc(args, isEmpty):
+		// An unset shell variable would otherwise drop a filter, or pick another server.
+		err = usagef("an argument is empty")
 	default:
 		err = parsed.Run(&terminal{json: c.JSON, in: stdin, out: stdout, err: stderr})
 	}
@@ -67,6 +88,10 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 		return statusUsage
 	}
 	return statusFailed
+}
+
+func isEmpty(arg string) bool {
+	return arg == "" || strings.HasPrefix(arg, "--") && strings.Index(arg, "=") == len(arg)-1
 }
 
 var secrets = regexp.MustCompile(`(:)(?://\S+|[A-Za-z0-9+/]{20,}=*)`)

@@ -10,9 +10,7 @@ import (
 	"io"
 	"maps"
 	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -141,8 +139,6 @@ func Of(name string, keys, backOff map[string]string) *File {
 
 func text(s string) *yaml.Node { return &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: s} }
 
-var syntaxError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
-
 func document(data []byte) (*yaml.Node, *Error) {
 	if len(data) > maxSize {
 		return nil, &Error{Err: errors.New("the file is larger than 1 MiB")}
@@ -156,9 +152,7 @@ func document(data []byte) (*yaml.Node, *Error) {
 		case err == io.EOF:
 			return root, nil
 		case err != nil:
-			parts := syntaxError.FindStringSubmatch(err.Error())
-			line, _ := strconv.Atoi(parts[1]) // 0 if the parser gave none
-			return nil, &Error{Line: line, Err: errors.New(parts[2])}
+			return nil, syntax(err, data)
 		case n.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, &Error{Line: n.Line, Err: errors.New("a second document starts here; a file holds one")}

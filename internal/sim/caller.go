@@ -75,7 +75,7 @@ func (x *execution) attempt() {
 		}
 	}
 	if x.template.AttemptTimeout > 0 {
-		x.world.after(x.template.AttemptTimeout, func() { end(context.DeadlineExceeded) })
+		x.world.afterFixed(x.template.AttemptTimeout, func() { end(context.DeadlineExceeded) })
 	}
 	x.op(end)
 }

@@ -30,7 +30,7 @@ func (o *Outage) Plot(results []OutageResult) []byte {
 			peak = max(peak, float64(p.Load)/interval.Seconds())
 		}
 	}
-	yStep, xStep := roundStep(peak/4), roundStep(o.Duration.Seconds()/8)
+	yStep, xStep := roundStep(peak/5), roundStep(o.Duration.Seconds()/8)
 	top := math.Ceil(peak/yStep) * yStep
 	x := func(seconds float64) float64 { return left + (right-left)*min(seconds/o.Duration.Seconds(), 1) }
 	y := func(rate float64) float64 { return chartH * (1 - rate/top) }

@@ -64,4 +64,6 @@ func (s *server) dispatch() {
 	}
 }
 
-func (s *server) reply(done func(error), err error) { s.world.after(roundTrip, func() { done(err) }) }
+func (s *server) reply(done func(error), err error) {
+	s.world.afterFixed(roundTrip, func() { done(err) })
+}

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -20,7 +21,15 @@ type world struct {
 	now    time.Duration
 	random *rand.Rand
 	events []event // a binary heap; container/heap would allocate for each
+	lanes  []lane
 	issued uint64
+}
+
+// A lane holds events that all have one delay, and so are already in order.
+// Most events are timeouts and replies, and this keeps them out of the heap.
+type lane struct {
+	delay  time.Duration
+	events []event
 }
 
 type event struct {
@@ -43,13 +52,44 @@ func (w *world) time() time.Time { return epoch.Add(w.now) }
 
 const forever = time.Duration(1<<63 - 1)
 
+func (w *world) event(d time.Duration, do func()) event {
+	w.issued++
+	return event{w.now + min(d, forever-w.now), w.issued, do}
+}
+
+// afterFixed is after for one of a run's few constant delays.
+func (w *world) afterFixed(d time.Duration, do func()) {
+	i := slices.IndexFunc(w.lanes, func(l lane) bool { return l.delay == d })
+	if i < 0 {
+		i, w.lanes = len(w.lanes), append(w.lanes, lane{delay: d})
+	}
+	w.lanes[i].events = append(w.lanes[i].events, w.event(d, do))
+}
+
 // after schedules do.
 func (w *world) after(d time.Duration, do func()) {
-	w.issued++
-	w.events = append(w.events, event{w.now + min(d, forever-w.now), w.issued, do})
+	w.events = append(w.events, w.event(d, do))
 	for i := len(w.events) - 1; i > 0 && w.events[i].before(&w.events[(i-1)/2]); i = (i - 1) / 2 {
 		w.events[i], w.events[(i-1)/2] = w.events[(i-1)/2], w.events[i]
 	}
+}
+
+// next removes the earliest event, if there is one.
+func (w *world) next() (e event, ok bool) {
+	from := &w.events
+	for i := range w.lanes {
+		if l := &w.lanes[i].events; len(*l) > 0 && (len(*from) == 0 || (*l)[0].before(&(*from)[0])) {
+			from = l
+		}
+	}
+	switch {
+	case len(*from) == 0:
+		return e, false
+	case from == &w.events:
+		return w.pop(), true
+	}
+	e, *from = (*from)[0], (*from)[1:]
+	return e, true
 }
 
 func (w *world) pop() event {
@@ -70,18 +110,20 @@ func (w *world) pop() event {
 
 // run carries out the events before end.
 func (w *world) run(ctx context.Context, end time.Duration) error {
-	for n := 0; len(w.events) > 0 && w.events[0].at < end; n++ {
+	for n := 0; ; n++ {
+		e, ok := w.next()
+		if !ok || e.at >= end {
+			return nil
+		}
 		if n%4096 == 0 && ctx.Err() != nil {
 			return ctx.Err()
 		}
 		if w.issued > maxEvents {
 			return errRunaway
 		}
-		e := w.pop()
 		w.now = e.at
 		e.do()
 	}
-	return nil
 }
 
 func milliseconds(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }

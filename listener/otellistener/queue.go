@@ -20,11 +20,11 @@ type Depth struct {
 	// can go under the empty name.
 	Queue string
 	// Ready is the work that could run now.
-	Ready int64
+	Ready int
 	// Waiting is the work that is due later, retries included.
-	Waiting int64
+	Waiting int
 	// Dead is the dead letters.
-	Dead int64
+	Dead int
 }
 
 // ObserveQueues reports what read returns, at each collection, until the
@@ -41,7 +41,7 @@ func (t *Telemetry) ObserveQueues(read func(context.Context) ([]Depth, error)) (
 			return fmt.Errorf("otellistener: reading queue depths: %w", err)
 		}
 		// A gauge keeps the last value per label, so those that share one are added up.
-		sums := map[[2]string]int64{}
+		sums := map[[2]string]int{}
 		for _, d := range depths {
 			queue := t.queues.label(d.Queue)
 			sums[[2]string{queue, "ready"}] += d.Ready
@@ -49,7 +49,7 @@ func (t *Telemetry) ObserveQueues(read func(context.Context) ([]Depth, error)) (
 			sums[[2]string{queue, "dead"}] += d.Dead
 		}
 		for labels, sum := range sums {
-			o.ObserveInt64(gauge, sum, metric.WithAttributes(queueKey.String(labels[0]), stateKey.String(labels[1])))
+			o.ObserveInt64(gauge, int64(sum), metric.WithAttributes(queueKey.String(labels[0]), stateKey.String(labels[1])))
 		}
 		return nil
 	}, gauge)
