@@ -1,0 +1,242 @@
+package redisjob_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/redisjob"
+	"github.com/retry/retry/internal/redistest"
+)
+
+// insist enqueues through an outage as an application would.
+func (r *rig) insist(request redisjob.Request) {
+	r.until("the job is accepted", func() bool {
+		_, err := r.client.Enqueue(r.Context(), request)
+		return err == nil
+	})
+}
+
+// ride enqueues jobs that fail once, has the fault strike midway, and checks that
+// every one succeeds.
+func (r *rig) ride(fault func()) {
+	const jobs = 120
+	var done tally[string]
+	struck := make(chan struct{})
+	serve(r, redisjob.WorkerConfig{}, func(_ context.Context, job *redisjob.Job[int]) error {
+		if job.Args%20 == 0 {
+			<-struck // so that some are running at the time
+		}
+		if job.Attempt == 1 {
+			return retry.After(30*time.Millisecond, io.EOF)
+		}
+		done.add(job.ID)
+		return nil
+	})
+	for i := range jobs {
+		if i == jobs/2 {
+			fault()
+			close(struck)
+		}
+		r.insist(redisjob.Request{Type: "job", ID: fmt.Sprint(i), Args: i})
+	}
+	r.untilCensus(census{})
+	assert.Equal(r, jobs, done.keys())
+}
+
+func TestARestartWithAOFLosesNothing(t *testing.T) {
+	r := newRig(t, "appendonly yes", "appendfsync always")
+	r.ride(func() { require.NoError(t, r.server.Restart()) })
+}
+
+func TestASentinelFailoverLosesNothingThatAReplicaConfirmed(t *testing.T) {
+	t.Parallel()
+	s := redistest.NewSentinel(t)
+	r := rigOn(t, s.Client(t))
+	alone := r.client
+	r.client = r.newClient(redisjob.ClientConfig{Replicas: 1})
+	r.ride(func() {
+		s.Primary.Kill()
+		r.client = alone // the new primary has no replica
+	})
+	assert.Equal(t, "master", r.info("replication", "role"))
+}
+
+func TestASettleThatAFailoverForgotIsRunAgainUnderALiveLease(t *testing.T) {
+	r := newRig(t)
+	r.enqueue(redisjob.Request{})
+	var runs atomic.Int32
+	gate := make(chan struct{})
+	serve(r, redisjob.WorkerConfig{Lease: time.Hour}, func(context.Context, *anyJob) error { runs.Add(1); <-gate; return nil })
+	r.untilCensus(census{Running: 1})
+	require.NoError(t, r.rdb.Save(t.Context()).Err())
+	close(gate)
+	r.untilCensus(census{})
+
+	// A restart from the snapshot goes back in time as a lagging replica does.
+	require.NoError(t, r.server.Restart())
+	r.until("it runs again", func() bool { return runs.Load() == 2 })
+	r.untilCensus(census{})
+}
+
+func TestAWorkerCarriesOnAfterRedisLostEverything(t *testing.T) {
+	r := newRig(t)
+	serve(r, redisjob.WorkerConfig{}, succeed)
+	r.enqueue(redisjob.Request{})
+	r.untilCensus(census{})
+	require.NoError(t, r.server.Restart())
+	r.insist(redisjob.Request{Type: "job"})
+	r.untilCensus(census{})
+}
+
+func TestWaitingForReplicas(t *testing.T) {
+	r := newRig(t)
+	replica := r.server.NewReplica(t)
+	patient := r.newClient(redisjob.ClientConfig{Replicas: 1, ReplicaTimeout: 2 * time.Second})
+	_, err := patient.Enqueue(t.Context(), redisjob.Request{Type: "job"})
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, replica.Client(t).LLen(t.Context(), "app:queue:default").Val())
+
+	require.NoError(t, replica.Freeze())
+	request := redisjob.Request{Type: "job", ID: "unconfirmed"}
+	for range 2 { // the repeat, on a fresh connection, must not pass for confirmed either
+		hasty := rigOn(t, r.server.Client(t)).newClient(redisjob.ClientConfig{Replicas: 1, ReplicaTimeout: 50 * time.Millisecond})
+		_, err = hasty.Enqueue(t.Context(), request)
+		assert.ErrorIs(t, err, redisjob.ErrOutcomeUnknown)
+		assert.ErrorContains(t, err, "0 of 1 replicas confirmed")
+	}
+	require.NoError(t, replica.Thaw())
+	_, err = patient.Enqueue(t.Context(), request)
+	require.NoError(t, err)
+	assert.Equal(t, census{Ready: 2}, r.census())
+}
+
+func TestAClusterSpreadsANamespaceOverItsNodes(t *testing.T) {
+	t.Parallel()
+	cluster := redistest.NewCluster(t, 3)
+	r := rigOn(t, cluster.Client(t))
+	assert.ErrorIs(t, r.inspector.Pause(t.Context(), "default"), redisjob.ErrNotFound)
+	r.client = r.newClient(redisjob.ClientConfig{Partitions: 8, Keyring: keys(t, oldKey), Encrypt: true})
+	var batch redisjob.Batch
+	for i := range 100 {
+		request := redisjob.Request{Type: "job", Args: i, UniqueKey: fmt.Sprint(i)}
+		id := r.enqueue(request)
+		_, err := r.client.Enqueue(t.Context(), request)
+		require.Equal(t, &redisjob.DuplicateError{UniqueKey: request.UniqueKey, ID: id}, err)
+		batch.Jobs = append(batch.Jobs, redisjob.Request{Type: "job", UniqueKey: fmt.Sprint("batch ", i)})
+	}
+	for _, node := range cluster.Nodes {
+		assert.NotEmpty(t, node.Client(t).Keys(t.Context(), "{app:[0-7]}:queue:default").Val())
+	}
+	_, err := r.client.EnqueueBatch(t.Context(), batch)
+	assert.ErrorContains(t, err, "different partitions")
+	r.fill(50, redisjob.Request{})
+	assert.Equal(t, census{Ready: 150}, r.census())
+
+	_, err = r.newClient(redisjob.ClientConfig{Replicas: 1, ReplicaTimeout: time.Millisecond}).Enqueue(t.Context(), redisjob.Request{Type: "job", Args: 1})
+	assert.ErrorContains(t, err, "0 of 1 replicas confirmed")
+
+	rotation, err := r.newInspector(keys(t, newKey, oldKey)).Reencrypt(t.Context(), redisjob.BulkOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, redisjob.Rotation{Reencrypted: 150, InUse: []redisjob.KeyUse{{KeyID: "new", Ready: 150}}}, rotation)
+
+	var mended atomic.Bool
+	serve(r, redisjob.WorkerConfig{Keyring: keys(t, newKey, oldKey)}, func(_ context.Context, job *redisjob.Job[int]) error {
+		if job.Args%2 == 0 && !mended.Load() {
+			return retry.Permanent(io.EOF)
+		}
+		return nil
+	})
+	r.untilCensus(census{Dead: 75})
+	dead := r.listAll(redisjob.DeadFilter{Limit: 7})
+	require.Len(t, dead, 75)
+	mended.Store(true)
+	r.replay(dead[0].ID, dead[40].ID)
+	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, 73, n)
+	r.untilCensus(census{})
+
+	// With one node hanging, the partitions of the others go on.
+	require.NoError(t, r.inspector.Pause(t.Context(), "default"))
+	for range 100 {
+		r.enqueue(redisjob.Request{Args: 1})
+	}
+	require.NoError(t, r.inspector.Resume(t.Context(), "default"))
+	require.NoError(t, cluster.Nodes[0].Freeze())
+	for _, node := range cluster.Nodes[1:] {
+		rdb := node.Client(t)
+		r.until("the node is drained", func() bool { return len(rdb.Keys(t.Context(), "*:queue:default").Val()) == 0 })
+	}
+	require.NoError(t, cluster.Nodes[0].Thaw())
+	r.untilCensus(census{})
+}
+
+func TestAFullServerRefusesNewJobsAndStillDrains(t *testing.T) {
+	r := newRig(t)
+	r.fill(300, redisjob.Request{})
+	r.enqueue(redisjob.Request{Args: deed{Hang: true}, Queue: "default"})
+	require.NoError(t, r.rdb.ConfigSet(t.Context(), "maxmemory", "1").Err())
+
+	_, err := r.client.EnqueueBatch(t.Context(), redisjob.Batch{Jobs: []redisjob.Request{{Type: "job", UniqueKey: "u"}, {Type: "job"}}})
+	require.True(t, redis.IsOOMError(err), err)
+	assert.NotErrorIs(t, err, redisjob.ErrOutcomeUnknown)
+	assert.Equal(t, census{Ready: 301}, r.census())
+
+	// Recovery works too: this worker's lease is left to expire.
+	gate := make(chan struct{})
+	defer close(gate)
+	stuck := serve(r, redisjob.WorkerConfig{Lease: shortLease, GracePeriod: 1}, func(context.Context, *anyJob) error { <-gate; return nil })
+	r.untilCensus(census{Ready: 291, Running: 10})
+	require.Error(t, stuck())
+
+	serve(r, redisjob.WorkerConfig{Lease: shortLease}, func(_ context.Context, job *redisjob.Job[int]) error {
+		if job.Attempt == 1 {
+			return retry.After(time.Millisecond, io.EOF)
+		}
+		return nil
+	})
+	r.untilCensus(census{Dead: 1})
+	n, err := r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	require.NoError(t, err)
+	assert.Equal(t, 1, n)
+	assert.NotContains(t, r.logs.String(), "OOM")
+	assert.NotContains(t, r.logs.String(), "may evict")
+}
+
+func TestAnEvictingPolicyIsWarnedOf(t *testing.T) {
+	r := newRig(t, "maxmemory-policy allkeys-lru", `rename-command CONFIG ""`)
+	serve(r, redisjob.WorkerConfig{}, succeed)
+	r.untilLogged(`set maxmemory-policy to noeviction" policy=allkeys-lru`)
+}
+
+func TestAKeyOfTheWrongTypeLosesNoJob(t *testing.T) {
+	r := newRig(t)
+	r.enqueue(redisjob.Request{})
+	require.NoError(t, r.rdb.Set(t.Context(), "app:dead", "somebody else's", 0).Err())
+	var runs atomic.Int32
+	serve(r, redisjob.WorkerConfig{}, func(context.Context, *anyJob) error { runs.Add(1); return retry.Permanent(errors.New("no")) })
+	r.untilLogged("WRONGTYPE")
+	require.NoError(t, r.rdb.Del(t.Context(), "app:dead").Err())
+	r.untilCensus(census{Dead: 1})
+	assert.EqualValues(t, 1, runs.Load())
+}
+
+func TestAUserLimitedToTheNamespaceCanDoEverything(t *testing.T) {
+	r := newRig(t, "user jobs on >secret ~app:* +@all -@dangerous +info")
+	limited, _ := r.proxied(redis.Options{Username: "jobs", Password: "secret", Protocol: 2})
+	limited.kill(2, redisjob.Request{})
+	limited.replay(limited.listAll(redisjob.DeadFilter{})[0].ID)
+	assert.Equal(t, census{Ready: 1, Dead: 1}, limited.census())
+	assert.False(t, strings.Contains(limited.logs.String(), "NOPERM"))
+}

@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/redisjob"
+	"github.com/retry/retry/internal/measure"
+)
+
+// backlog compares the drain rate on an empty server with that on one whose
+// queue has a million jobs scheduled, beside a million dead.
+func backlog(r *measure.Report, empty *server) {
+	const million, batch = 1_000_000, 5000
+	empty.flush()
+	loaded := startServer()
+	defer loaded.close()
+	config := redisjob.ClientConfig{IDWindow: time.Millisecond}
+	client := must(redisjob.NewClient(loaded.rdb, config))
+	inspector := must(redisjob.NewInspector(loaded.rdb, redisjob.InspectorConfig{}))
+
+	stop := work(loaded, func(context.Context, *redisjob.Job[email]) error { return retry.Permanent(io.EOF) })
+	for _, delay := range []time.Duration{0, 24 * time.Hour} {
+		requests := slices.Repeat([]redisjob.Request{{Type: jobType, Args: payload, Delay: delay}}, batch)
+		for range million / batch {
+			must(client.EnqueueBatch(background, redisjob.Batch{Jobs: requests}))
+		}
+	}
+	for must(inspector.Stats(background)).Dead < million || must(loaded.rdb.DBSize(background).Result()) > 100 {
+		time.Sleep(100 * time.Millisecond)
+	}
+	stop()
+	if stats := must(inspector.Stats(background)); stats.Dead != million || stats.Queues[0].Scheduled != million {
+		panic(fmt.Sprintf("the backlog is %+v", stats))
+	}
+
+	rate := func(s *server) func() float64 {
+		c := ours(s, config)
+		return func() float64 {
+			produce(background, c, *jobs, 16)
+			return consume(c, *jobs, false, func() {})
+		}
+	}
+	rates := measure.Rounds(3**rounds, rate(loaded), rate(empty))
+	r.AtLeast("drain beside 1M scheduled and 1M dead: share of the rate with none", rates[0].Over(rates[1]), 0.8, "x")
+}

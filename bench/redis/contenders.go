@@ -1,0 +1,90 @@
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"log/slog"
+	"time"
+
+	"github.com/hibiken/asynq"
+
+	"github.com/retry/retry/adapters/keyring"
+	"github.com/retry/retry/adapters/redisjob"
+)
+
+const (
+	concurrency = 50
+	jobType     = "email"
+)
+
+// email is the arguments of every job: 100 bytes of JSON.
+type email struct {
+	UserID   int64    `json:"user_id"`
+	To       string   `json:"to"`
+	Template string   `json:"template"`
+	Tags     []string `json:"tags"`
+}
+
+var payload = email{1234567, "someone@example.com", "welcome-back", []string{"weekly", "promo1"}}
+
+// A contender is a job library on a server. Both encode the payload on each
+// enqueue, and have their default settings but for the concurrency.
+type contender struct {
+	enqueue func(context.Context)
+	// work starts a worker that calls each for every job, after decoding its
+	// arguments if asked to.
+	work func(decode bool, each func()) (stop func())
+}
+
+func peer(s *server) contender {
+	client := asynq.NewClientFromRedisClient(s.rdb)
+	return contender{
+		enqueue: func(ctx context.Context) {
+			must(client.EnqueueContext(ctx, asynq.NewTask(jobType, must(json.Marshal(payload)))))
+		},
+		work: func(decode bool, each func()) func() {
+			// The interval is the sleep on an empty queue, which only delays the shutdown.
+			worker := asynq.NewServerFromRedisClient(s.rdb, asynq.Config{
+				Concurrency: concurrency, LogLevel: asynq.FatalLevel, TaskCheckInterval: 50 * time.Millisecond,
+			})
+			check(worker.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+				if decode {
+					check(json.Unmarshal(task.Payload(), new(email)))
+				}
+				each()
+				return nil
+			})))
+			return worker.Shutdown
+		},
+	}
+}
+
+var keys = must(keyring.Parse(must(keyring.Generate("2026-01"))))
+
+func ours(s *server, config redisjob.ClientConfig) contender {
+	config.Keyring = keys
+	client := must(redisjob.NewClient(s.rdb, config))
+	return contender{
+		enqueue: func(ctx context.Context) { must(client.Enqueue(ctx, redisjob.Request{Type: jobType, Args: payload})) },
+		work: func(decode bool, each func()) func() {
+			if decode {
+				return work(s, func(context.Context, *redisjob.Job[email]) error { each(); return nil })
+			}
+			return work(s, func(context.Context, *redisjob.Job[json.RawMessage]) error { each(); return nil })
+		},
+	}
+}
+
+func work[T any](s *server, handler func(context.Context, *redisjob.Job[T]) error) (stop func()) {
+	worker := must(redisjob.NewWorker(s.rdb, redisjob.WorkerConfig{
+		Concurrency: concurrency, Keyring: keys, Logger: slog.New(slog.DiscardHandler),
+	}))
+	redisjob.Handle(worker, jobType, handler, redisjob.HandlerConfig{})
+	ctx, cancel := context.WithCancel(background)
+	done := make(chan error)
+	go func() { done <- worker.Run(ctx) }()
+	return func() {
+		cancel()
+		check(<-done)
+	}
+}

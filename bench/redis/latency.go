@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"io"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/redisjob"
+	"github.com/retry/retry/internal/measure"
+)
+
+func latency(r *measure.Report, s *server) {
+	pickups := lateness(s, 0)
+	r.AtMost("idle pickup: p50", pickups[len(pickups)/2], 2, " ms")
+	r.Note("idle pickup: p99", pickups[len(pickups)*99/100], " ms")
+	retries := lateness(s, 100*time.Millisecond)
+	r.AtLeast("100 ms retry, lateness: least", retries[0], 0, " ms")
+	r.Note("100 ms retry, lateness: p50", retries[len(retries)/2], " ms")
+	r.AtMost("100 ms retry, lateness: p99", retries[len(retries)*99/100], 25, " ms")
+}
+
+// lateness returns, sorted, the milliseconds from when each job could have
+// started to when it did: from the call of Enqueue, or from wait after its
+// handler failed.
+func lateness(s *server, wait time.Duration) []float64 {
+	const samples = 1000
+	s.flush()
+	late := make(chan float64, samples)
+	defer work(s, func(_ context.Context, job *redisjob.Job[time.Time]) error {
+		if wait > 0 && job.Attempt == 1 {
+			job.Args = time.Now().Add(wait)
+			return retry.After(wait, io.EOF)
+		}
+		late <- time.Since(job.Args).Seconds() * 1000
+		return nil
+	})()
+	client := must(redisjob.NewClient(s.rdb, redisjob.ClientConfig{}))
+	for range samples {
+		time.Sleep(5*time.Millisecond + rand.N(10*time.Millisecond))
+		must(client.Enqueue(background, redisjob.Request{Type: jobType, Args: time.Now()}))
+	}
+	sorted := make([]float64, samples)
+	for i := range sorted {
+		sorted[i] = <-late
+	}
+	slices.Sort(sorted)
+	return sorted
+}

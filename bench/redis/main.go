@@ -1,0 +1,65 @@
+// Command redis measures the Redis jobs beside Asynq, on servers that it starts.
+//
+// Its arguments name the parts to run: drain, enqueue, memory, latency and
+// backlog. With none it runs them all. The backlog takes 2 GB of memory.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime/pprof"
+
+	"github.com/retry/retry/internal/measure"
+)
+
+var (
+	rounds  = flag.Int("rounds", 5, "rounds per case")
+	jobs    = flag.Int("jobs", 20_000, "jobs per round")
+	profile = flag.String("cpuprofile", "", "write a CPU profile to this file")
+)
+
+var parts = map[string]func(*measure.Report, *server){
+	"drain": drain, "enqueue": enqueue, "memory": memory, "latency": latency, "backlog": backlog,
+}
+
+func main() { os.Exit(run()) }
+
+func run() int {
+	flag.Parse()
+	names := flag.Args()
+	if len(names) == 0 {
+		names = []string{"drain", "enqueue", "memory", "latency", "backlog"}
+	}
+	for _, name := range names {
+		if parts[name] == nil {
+			fmt.Fprintf(os.Stderr, "no part is named %q; there are drain, enqueue, memory, latency and backlog\n", name)
+			return 2
+		}
+	}
+	if *profile != "" {
+		file := must(os.Create(*profile))
+		defer file.Close()
+		check(pprof.StartCPUProfile(file))
+		defer pprof.StopCPUProfile()
+	}
+	s := startServer()
+	defer s.close()
+	var r measure.Report
+	for _, name := range names {
+		parts[name](&r, s)
+	}
+	fmt.Println("Redis", s.info("redis_version"), "on loopback, with no persistence")
+	return r.Print(os.Stdout)
+}
+
+func check(err error) {
+	if err != nil {
+		panic(err)
+	}
+}
+
+func must[T any](value T, err error) T {
+	check(err)
+	return value
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/retry/retry/adapters/redisjob"
+	"github.com/retry/retry/internal/measure"
+)
+
+// produce enqueues n jobs, and returns the rate.
+func produce(ctx context.Context, c contender, n, goroutines int) float64 {
+	var producers sync.WaitGroup
+	var sent atomic.Int64
+	start := time.Now()
+	for range goroutines {
+		producers.Go(func() {
+			for sent.Add(1) <= int64(n) {
+				c.enqueue(ctx)
+			}
+		})
+	}
+	producers.Wait()
+	return float64(n) / time.Since(start).Seconds()
+}
+
+// consume returns the rate at which a new worker gets through n waiting jobs.
+func consume(c contender, n int, decode bool, handler func()) float64 {
+	var ran atomic.Int64
+	done, start := make(chan struct{}), time.Now()
+	stop := c.work(decode, func() {
+		if handler(); ran.Add(1) == int64(n) {
+			close(done)
+		}
+	})
+	<-done
+	rate := float64(n) / time.Since(start).Seconds()
+	if stop(); ran.Load() != int64(n) {
+		panic(fmt.Sprintf("%d jobs made %d runs", n, ran.Load()))
+	}
+	return rate
+}
+
+// A trial fills an empty server and drains it, and notes the server's
+// microseconds of CPU per job.
+type trial struct{ drainCPU, totalCPU measure.Samples }
+
+func (t *trial) of(s *server, c func() contender, n int, decode bool, handler func()) func() float64 {
+	return func() float64 {
+		s.flush()
+		c, empty := c(), s.cpu()
+		produce(background, c, n, 16)
+		full := s.cpu()
+		rate := consume(c, n, decode, handler)
+		drained := s.cpu()
+		t.drainCPU = append(t.drainCPU, (drained-full)*1e6/float64(n))
+		t.totalCPU = append(t.totalCPU, (drained-empty)*1e6/float64(n))
+		return rate
+	}
+}
+
+// makers return new contenders, since a client remembers what it has set up on
+// a server that has since been flushed.
+func makers(s *server) (plain, encrypted, other func() contender) {
+	return func() contender { return ours(s, redisjob.ClientConfig{}) },
+		func() contender { return ours(s, redisjob.ClientConfig{Encrypt: true}) },
+		func() contender { return peer(s) }
+}
+
+func compare(r *measure.Report, name string, own, other measure.Samples, target float64) {
+	r.Note(name, own.Median(), " jobs/s")
+	r.Note(name+": Asynq", other.Median(), " jobs/s")
+	if target > 0 {
+		r.AtLeast(name+": faster than Asynq", own.Over(other), target, "x")
+	} else {
+		r.Note(name+": faster than Asynq", own.Over(other), "x")
+	}
+}
+
+func drain(r *measure.Report, s *server) {
+	plain, encrypted, other := makers(s)
+	nothing := func() {}
+	var own, peers, rest trial
+	rates := measure.Rounds(*rounds,
+		own.of(s, plain, *jobs, false, nothing), peers.of(s, other, *jobs, false, nothing),
+		rest.of(s, plain, *jobs, true, nothing), rest.of(s, other, *jobs, true, nothing),
+		rest.of(s, encrypted, *jobs, true, nothing))
+	compare(r, "drain, no-op", rates[0], rates[1], 8)
+	compare(r, "drain, JSON arguments", rates[2], rates[3], 5)
+	r.Note("drain, encrypted: share of the plain rate", rates[4].Over(rates[2]), "x")
+	r.Note("Redis CPU per drained job", own.drainCPU.Median(), " µs")
+	r.Note("Redis CPU per drained job: Asynq", peers.drainCPU.Median(), " µs")
+	r.AtMost("Redis CPU per drained job: share of Asynq's", own.drainCPU.Over(peers.drainCPU), 0.2, "x")
+	r.Note("Redis CPU per job, its enqueue included: share of Asynq's", own.totalCPU.Over(peers.totalCPU), "x")
+
+	sleep := func() { time.Sleep(rand.N(10 * time.Millisecond)) }
+	rates = measure.Rounds(*rounds, rest.of(s, plain, *jobs/2, true, sleep), rest.of(s, other, *jobs/2, true, sleep))
+	compare(r, "drain, handlers of 0 to 10 ms", rates[0], rates[1], 0)
+}
+
+func enqueue(r *measure.Report, s *server) {
+	plain, encrypted, other := makers(s)
+	cancellable, cancel := context.WithCancel(background)
+	defer cancel()
+	for _, c := range []struct {
+		name          string
+		goroutines, n int
+		target        float64
+	}{{"enqueue, 1 goroutine", 1, *jobs / 4, 1}, {"enqueue, 16 goroutines", 16, *jobs, 3}} {
+		rate := func(ctx context.Context, maker func() contender) func() float64 {
+			return func() float64 {
+				s.flush()
+				return produce(ctx, maker(), c.n, c.goroutines)
+			}
+		}
+		rates := measure.Rounds(2**rounds-1, rate(background, plain), rate(background, other),
+			rate(cancellable, plain), rate(cancellable, other), rate(background, encrypted))
+		compare(r, c.name, rates[0], rates[1], c.target)
+		r.Note(c.name+", cancellable context: faster than Asynq", rates[2].Over(rates[3]), "x")
+		r.Note(c.name+", encrypted: share of the plain rate", rates[4].Over(rates[0]), "x")
+	}
+}
+
+func memory(r *measure.Report, s *server) {
+	n := 5 * *jobs
+	bytes := func(c contender, expire bool) float64 {
+		s.flush()
+		produce(background, c, 1000, 16) // opens the connections and loads the scripts
+		before := s.number("used_memory")
+		produce(background, c, n, 16)
+		for expire && must(s.rdb.DBSize(background).Result()) > 100 {
+			time.Sleep(100 * time.Millisecond)
+		}
+		time.Sleep(time.Second) // for Redis to shrink its tables
+		return (s.number("used_memory") - before) / float64(n)
+	}
+	other := bytes(peer(s), false)
+	own := bytes(ours(s, redisjob.ClientConfig{IDWindow: time.Millisecond}), true)
+	r.Note("memory per queued job", own, " B")
+	r.Note("memory per queued job: Asynq", other, " B")
+	r.AtMost("memory per queued job: share of Asynq's", own/other, 0.5, "x")
+	r.Note("memory per queued job, within the id window", bytes(ours(s, redisjob.ClientConfig{}), false), " B")
+	r.Note("memory per queued job, encrypted", bytes(ours(s, redisjob.ClientConfig{IDWindow: time.Millisecond, Encrypt: true}), true), " B")
+}
