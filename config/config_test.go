@@ -248,7 +248,7 @@ func TestABrokenFileIsRefused(t *testing.T) {
 	}
 	for why, text := range map[string]string{
 		"is empty":                      "# nothing\n",
-		"line 1 has a no-break space":   "templates:\u00a0{a: 1}\nb: 2",
+		"line 1 has a no-break space":   "version:\u00a01\ntemplates: {}",
 		"line 2 has a // comment":       "{\n  // ours\n  \"templates\": {}\n}",
 		"no templates":                  "templates: {}",
 		"line 2 is indented with a tab": "templates:\n\ta: {}",

@@ -238,9 +238,9 @@ func quote(s string) string { return fmt.Sprintf("%.60q", s) }
 // Choices lists names for an error message.
 func Choices(names []string) string {
 	const most = 20
-	quoted := make([]string, min(len(names), most))
-	for i := range quoted {
-		quoted[i] = quote(names[i])
+	var quoted []string
+	for _, name := range names[:min(len(names), most)] {
+		quoted = append(quoted, quote(name))
 	}
 	if len(names) > most {
 		quoted = append(quoted, "…")
