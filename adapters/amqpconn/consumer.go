@@ -37,6 +37,7 @@ type Consumer struct {
 
 	debt
 	session  *session // where it was last started
+	hangs    int      // recoveries in a row in which its queue did not answer
 	feeds    int      // goroutines that may still send on out
 	finished bool
 	err      error
@@ -170,7 +171,7 @@ func (c *Consumer) attach(s *session, deliveries <-chan amqp.Delivery) {
 		})
 		return
 	}
-	c.session, c.debt = s, debt{}
+	c.session, c.debt, c.hangs = s, debt{}, 0
 	c.feeds++
 	tasks.Go(func() { c.feed(s, deliveries) })
 }

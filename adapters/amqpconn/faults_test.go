@@ -1,6 +1,7 @@
 package amqpconn_test
 
 import (
+	"bytes"
 	"context"
 	"sync/atomic"
 	"testing"
@@ -186,6 +187,21 @@ func TestEveryCallHonoursItsContext(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestAQueueThatNeverAnswersDoesNotKeepTheRestDown(t *testing.T) {
+	x := newRig(t, amqpconn.Config{Timeout: 2 * time.Second}).route()
+	stuck := x.foreignQueue(amqptest.Name(), nil)
+	x.consume(x.channel(), amqpconn.Subscription{Queue: stuck})
+	x.proxy.Filter(func(p testproxy.Piece) testproxy.Verdict {
+		if bytes.Contains(basicConsume.find(p), []byte(stuck)) {
+			return testproxy.Swallow
+		}
+		return testproxy.Pass
+	})
+	x.cut()
+	require.NoError(t, x.ch.Publish(x.ctx, x.message("through")))
+	x.expect("through")
 }
 
 func TestTheNextURLTakesOver(t *testing.T) {

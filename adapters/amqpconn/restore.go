@@ -115,8 +115,17 @@ func (p *pass) run(ctx context.Context) error {
 			return err
 		}
 	}
+	// A queue with no leader hangs its consumer's recovery, every time. That one
+	// goes last, and the rest need not wait for it.
+	slices.SortFunc(consumers, func(a, b *Consumer) int { return a.hangs - b.hangs })
 	for _, consumer := range consumers {
+		if consumer.hangs > 0 {
+			p.announce()
+		}
 		if err := p.restoreConsumer(ctx, consumer); err != nil {
+			if e, ok := errors.AsType[*amqp.Error](err); ok && e.Code == amqp.InternalError || errors.Is(err, context.DeadlineExceeded) {
+				consumer.hangs++
+			}
 			return err
 		}
 	}

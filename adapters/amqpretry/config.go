@@ -38,7 +38,7 @@ type ConsumerConfig struct {
 	// before their contexts are cancelled. The default is 20 s.
 	GracePeriod time.Duration
 	// MaxCrashes is how many consumers a message may take down, under suspicion,
-	// before it is dead with [Crashed]. The default is 5, and the most 50.
+	// before it is dead with [Crashed]. It is from 2 to 50, and the default is 5.
 	MaxCrashes int
 
 	// Keyring decrypts encrypted messages, and encrypts their error texts.
@@ -46,10 +46,10 @@ type ConsumerConfig struct {
 	// RequireEncryption sends a message that is not encrypted to the dead
 	// queue, with [Unencrypted], instead of to the handler.
 	RequireEncryption bool
-	// UnknownTimeout is how long a message whose key or format version is
+	// StrandedTimeout is how long a message whose key or format version is
 	// unknown here is postponed, for a deploy to finish, before it is dead. The
 	// default is 24 h.
-	UnknownTimeout time.Duration
+	StrandedTimeout time.Duration
 
 	// Extract, if set, returns the context for a delivery. The carrier is the
 	// message's headers that are strings, such as traceparent.
@@ -83,16 +83,16 @@ func (c ConsumerConfig) resolve() (_ ConsumerConfig, err error) {
 	c.Prefetch = cmp.Or(c.Prefetch, 4*min(c.Concurrency, math.MaxUint16/4))
 	c.GracePeriod = cmp.Or(c.GracePeriod, 20*time.Second)
 	c.MaxCrashes = cmp.Or(c.MaxCrashes, 5)
-	c.UnknownTimeout = cmp.Or(c.UnknownTimeout, 24*time.Hour)
+	c.StrandedTimeout = cmp.Or(c.StrandedTimeout, 24*time.Hour)
 	switch {
 	case c.Handler == nil:
 		return c, errors.New("amqpretry: Handler is nil")
-	case c.Concurrency < 0, c.GracePeriod < 0, c.UnknownTimeout < 0:
-		return c, errors.New("amqpretry: Concurrency, GracePeriod and UnknownTimeout must not be negative")
+	case c.Concurrency < 0, c.GracePeriod < 0, c.StrandedTimeout < 0:
+		return c, errors.New("amqpretry: Concurrency, GracePeriod and StrandedTimeout must not be negative")
 	case c.Prefetch < c.Concurrency || c.Prefetch > math.MaxUint16:
 		return c, fmt.Errorf("amqpretry: Prefetch is %d, not between Concurrency (%d) and %d", c.Prefetch, c.Concurrency, math.MaxUint16)
-	case c.MaxCrashes < 0 || c.MaxCrashes > maxMaxCrashes:
-		return c, fmt.Errorf("amqpretry: MaxCrashes is %d, not between 1 and %d", c.MaxCrashes, maxMaxCrashes)
+	case c.MaxCrashes < 2 || c.MaxCrashes > maxMaxCrashes:
+		return c, fmt.Errorf("amqpretry: MaxCrashes is %d, not between 2 and %d", c.MaxCrashes, maxMaxCrashes)
 	case c.RequireEncryption && c.Keyring.Primary() == "":
 		return c, fmt.Errorf("amqpretry: RequireEncryption needs a Keyring: %w", ErrEncryptionUnavailable)
 	}

@@ -18,10 +18,12 @@ import (
 const (
 	// Crashed: consumers kept being lost while they had the message.
 	Crashed retry.Reason = "crashed"
-	// Undecodable: its format version was still unknown after UnknownTimeout.
+	// Undecodable: it is marked as encrypted, and its body is not an envelope.
 	Undecodable retry.Reason = "undecodable"
+	// UnknownVersion: its format was still unknown after StrandedTimeout.
+	UnknownVersion retry.Reason = "unknown_version"
 	// Undecryptable: it failed authentication, or its key was still unknown
-	// after UnknownTimeout.
+	// after StrandedTimeout.
 	Undecryptable retry.Reason = "undecryptable"
 	// Unencrypted: the consumer requires encryption.
 	Unencrypted retry.Reason = "unencrypted"
@@ -124,13 +126,11 @@ type DeadFilter struct {
 	Reason retry.Reason
 	// Before and After, if set, select those that died before or after then.
 	Before, After time.Time
-	// Offset passes over this many of the selected messages.
-	Offset int
 	// Limit, if positive, stops after this many.
 	Limit int
 }
 
-// matcher returns a test for all but the offset and limit.
+// matcher returns a test for all but the limit.
 func (f DeadFilter) matcher() func(*format.Record) bool {
 	ids := slices.Sorted(slices.Values(f.IDs))
 	return func(r *format.Record) bool {

@@ -127,8 +127,9 @@ func queueStats(ctx context.Context, ch *amqpconn.Channel, name string) (QueueSt
 	return QueueStats{Name: name, Ready: work.Messages, Suspect: suspect, Dead: dead.Messages, Consumers: work.Consumers}, err
 }
 
-// ListDead returns the selected messages, queue by queue and oldest first, and
-// leaves them where they are. Set a Limit if there may be many.
+// ListDead returns the selected messages, sorted oldest first, and leaves them
+// in their queues. Set a Limit if there may be many. It keeps the first that the
+// broker hands over, which after an earlier look need not be the oldest.
 func (i *Inspector) ListDead(ctx context.Context, filter DeadFilter) ([]Dead, error) {
 	var found []Dead
 	err := i.scan(ctx, filter, func(batch []*corpse) error {
@@ -140,6 +141,7 @@ func (i *Inspector) ListDead(ctx context.Context, filter DeadFilter) ([]Dead, er
 	if err != nil {
 		return nil, err
 	}
+	slices.SortStableFunc(found, func(a, b Dead) int { return a.DiedAt.Compare(b.DiedAt) })
 	return found, nil
 }
 

@@ -64,7 +64,7 @@ func (j *judge) decide(ctx context.Context, b *job) {
 	}
 	state, err := r.State()
 	if errors.Is(err, retry.ErrUnknownVersion) {
-		j.unreadable(b, Undecodable, err)
+		j.unreadable(b, UnknownVersion, err)
 		return
 	} else if err != nil {
 		j.Logger.Warn("amqpretry: a message's retry state is invalid, so its attempts start again", "id", r.ID, "error", err)
@@ -74,22 +74,36 @@ func (j *judge) decide(ctx context.Context, b *job) {
 		ID: r.ID, Exchange: r.Exchange, RoutingKey: r.RoutingKey, Publishing: r.Detach(),
 		Encrypted: r.Encrypted, Queue: j.Queue, Attempt: max(state.Attempts+1, state.Attempts),
 	}
-	if r.Encrypted {
-		m.Body, err = j.Keyring.Open(m.Body, bindBody, r.ID)
-		if errors.Is(err, keyring.ErrCorrupt) {
-			j.bury(b, Undecryptable, err)
-			return
-		} else if err != nil {
-			j.unreadable(b, Undecryptable, err)
-			return
-		}
-	} else if j.RequireEncryption {
-		j.bury(b, Unencrypted, errors.New("the consumer requires encryption"))
+	if !j.open(b, m) {
 		return
 	}
 	r.UnreadableSince = time.Time{}
 	b.traced = j.extract(ctx, r)
 	j.attempt(b, m, state)
+}
+
+// open decrypts m if need be. If the handler must not see it, it sets the fate.
+func (j *judge) open(b *job, m *Message) bool {
+	if !m.Encrypted {
+		if j.RequireEncryption {
+			j.bury(b, Unencrypted, errors.New("the consumer requires encryption"))
+		}
+		return !j.RequireEncryption
+	}
+	_, malformed := keyring.KeyID(m.Body)
+	body, err := j.Keyring.Open(m.Body, bindBody, m.ID)
+	switch {
+	case errors.Is(err, retry.ErrUnknownVersion):
+		j.unreadable(b, UnknownVersion, err)
+	case malformed != nil:
+		j.bury(b, Undecodable, err)
+	case errors.Is(err, keyring.ErrUnknownKey):
+		j.unreadable(b, Undecryptable, err)
+	case err != nil:
+		j.bury(b, Undecryptable, err)
+	}
+	m.Body = body
+	return err == nil
 }
 
 var errGoexit = errors.New("the handler called runtime.Goexit")
@@ -149,7 +163,7 @@ func (j *judge) carryOut(b *job, d retry.Decision, called bool) {
 
 func (j *judge) delay(b *job, wait time.Duration, cause error) {
 	if b.record.Oversized() {
-		j.bury(b, Oversized, errors.Join(fmt.Errorf("the headers are over %d bytes, too many to retry", format.MaxHeaders), cause))
+		j.bury(b, Oversized, errors.Join(errors.New("the headers are too large to retry"), cause))
 		return
 	}
 	b.fate, b.wait = delayed, wait
@@ -164,11 +178,11 @@ func (j *judge) unreadable(b *job, reason retry.Reason, err error) {
 		j.Logger.Warn("amqpretry: postponing a message that this process cannot read", "id", r.ID, "error", err)
 	}
 	age := time.Since(r.UnreadableSince)
-	if age >= j.UnknownTimeout {
+	if age >= j.StrandedTimeout {
 		j.bury(b, reason, err)
 		return
 	}
-	j.delay(b, min(jittered(min(max(age, time.Second), time.Minute)), j.UnknownTimeout-age), err)
+	j.delay(b, min(jittered(min(max(age, time.Second), time.Minute)), j.StrandedTimeout-age), err)
 }
 
 func jittered(d time.Duration) time.Duration { return d/2 + mathrand.N(d/2) }

@@ -45,10 +45,10 @@ type source struct {
 
 // A scan is one look through dead queues.
 type scan struct {
-	channel    *amqpconn.Channel
-	match      func(*format.Record) bool
-	skip, left int
-	visit      func([]*corpse) error
+	channel *amqpconn.Channel
+	match   func(*format.Record) bool
+	left    int
+	visit   func([]*corpse) error
 }
 
 func (i *Inspector) inTurn(ctx context.Context, f func(*amqpconn.Channel) error) error {
@@ -64,8 +64,8 @@ func (i *Inspector) inTurn(ctx context.Context, f func(*amqpconn.Channel) error)
 func (i *Inspector) sources(filter DeadFilter) (sources []source, err error) {
 	queues := i.config.Queues
 	switch {
-	case filter.Limit < 0 || filter.Offset < 0:
-		return nil, errors.New("amqpretry: Limit and Offset must not be negative")
+	case filter.Limit < 0:
+		return nil, errors.New("amqpretry: Limit must not be negative")
 	case filter.Parked || filter.Reason == Parked:
 		return []source{{name: i.config.Topology.parked()}}, nil
 	case filter.Queue != "":
@@ -96,7 +96,7 @@ func (i *Inspector) scan(ctx context.Context, filter DeadFilter, visit func([]*c
 			sources[n].size = q.Messages
 			total += q.Messages
 		}
-		s := scan{channel: ch, match: filter.matcher(), skip: filter.Offset, left: total, visit: visit}
+		s := scan{channel: ch, match: filter.matcher(), left: total, visit: visit}
 		if filter.Limit > 0 {
 			s.left = filter.Limit
 		}
@@ -137,10 +137,6 @@ func (s *scan) through(ctx context.Context, from source) (err error) {
 		if !s.match(&c.record) {
 			continue
 		}
-		if s.skip > 0 {
-			s.skip--
-			continue
-		}
 		s.left--
 		if batch = append(batch, c); len(batch) == batchSize {
 			if err := s.visit(batch); err != nil {
@@ -157,7 +153,7 @@ func (s *scan) through(ctx context.Context, from source) (err error) {
 
 var returning = &retry.Template{Policy: policy.Timeout(lastCall), BackOff: backoff.Exponential(time.Millisecond, 2, 100*time.Millisecond)}
 
-// putBack returns what is held, in order. The broker does not answer that, so
+// putBack returns what is held. The broker does not answer that, so
 // it then waits for the count to show it, or the next scan would stop short.
 func (s *scan) putBack(ctx context.Context, queue string, held *holding, untouched int) error {
 	if len(held.tags) == 0 {

@@ -87,8 +87,13 @@ func detach(value any) any {
 // death add theirs.
 const MaxHeaders = 100 << 10
 
-// Oversized reports whether the headers are beyond [MaxHeaders].
-func (r *Record) Oversized() bool { return Size(r.Original.Headers)+Size(r.unknown) > MaxHeaders }
+// maxEntries leaves room below the 8,192 headers that the client library reads.
+const maxEntries = 8000
+
+// Oversized reports whether the headers leave no room for those of a retry.
+func (r *Record) Oversized() bool {
+	return Size(r.Original.Headers)+Size(r.unknown) > MaxHeaders || len(r.Original.Headers)+len(r.unknown) > maxEntries
+}
 
 // Size returns at least the encoded size of a header's value.
 func Size(value any) int {

@@ -1,0 +1,180 @@
+package amqpretry_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/adapters/amqpretry"
+	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/circuitbreaker"
+	"github.com/retry/retry/internal/amqptest"
+	"github.com/retry/retry/policy"
+)
+
+func TestConcurrencyAndPrefetchAreKept(t *testing.T) {
+	r := newRig(t, common)
+	var running atomic.Int32
+	release := make(chan struct{})
+	r.send(numbers(20)...)
+	calls := r.record(amqpretry.ConsumerConfig{Concurrency: 3, Prefetch: 7}, func(*amqpretry.Message) error {
+		assert.LessOrEqual(t, running.Add(1), int32(3))
+		defer running.Add(-1)
+		<-release
+		return nil
+	})
+	r.holds(r.queue, 13)
+	amqptest.Eventually(t, "three handlers", func() bool { return running.Load() == 3 })
+	close(release)
+	collect(t, calls, numbers(20), anyCall)
+}
+
+func TestOneHandlerAtATimeKeepsTheOrder(t *testing.T) {
+	r := newRig(t, common)
+	r.send(numbers(100)...)
+	calls := r.record(amqpretry.ConsumerConfig{Concurrency: 1}, succeed)
+	for _, id := range numbers(100) {
+		require.Equal(t, id, amqptest.Receive(t, calls).ID)
+	}
+}
+
+func TestAnOpenBreakerPausesConsumptionAndSpendsNoAttempts(t *testing.T) {
+	r := newRig(t, common)
+	breaker := circuitbreaker.New(circuitbreaker.Config{Failures: 1, OpenTimeout: 2 * time.Second})
+	var healthy atomic.Bool
+	var failures atomic.Int32
+	r.send(numbers(100)...)
+	calls := r.record(amqpretry.ConsumerConfig{
+		Concurrency: 1, Template: &retry.Template{Policy: breaker.Policy(policy.Always()), BackOff: backoff.None()},
+	}, func(*amqpretry.Message) error {
+		if !healthy.Load() {
+			failures.Add(1)
+			return errBoom
+		}
+		return nil
+	})
+	r.logs("pausing")
+	amqptest.Eventually(t, "a backlog with no consumer", func() bool {
+		q, err := r.broker.Queue(r.queue)
+		return err == nil && q.Consumers == 0 && q.Messages > 20
+	})
+	healthy.Store(true)
+	amqptest.Eventually(t, "every message", func() bool { return len(calls) == 100+int(failures.Load()) })
+	spent := map[string]int{}
+	for range len(calls) {
+		c := <-calls
+		spent[c.ID]++
+		assert.Equal(t, spent[c.ID], c.Attempt, "only calls spend attempts")
+	}
+	assert.Len(t, spent, 100)
+}
+
+func TestABreakerInsideTheHandlerPostponesOnlyItsMessages(t *testing.T) {
+	r := newRig(t, common)
+	breaker := circuitbreaker.New(circuitbreaker.Config{Failures: 1, OpenTimeout: time.Second})
+	trip := func(context.Context) error { return errBoom }
+	var tripped atomic.Bool
+	calls := r.record(amqpretry.ConsumerConfig{Template: attempts(1, 0)}, func(*amqpretry.Message) error {
+		if !tripped.Swap(true) {
+			assert.Error(t, breaker.Execute(r.ctx, trip))
+		}
+		return breaker.Execute(r.ctx, func(context.Context) error { return nil })
+	})
+	r.send("m")
+	assert.Equal(t, 1, amqptest.Receive(t, calls).Attempt)
+	assert.Equal(t, 1, amqptest.Receive(t, calls).Attempt)
+	assert.NotContains(t, r.log.String(), "pausing")
+}
+
+func TestShutdownFinishesOrReturnsWhatIsInFlight(t *testing.T) {
+	r := newRig(t, common)
+	started, stopping := make(chan struct{}, 3), make(chan struct{})
+	r.send("finishes", "fails", "hangs", "0", "1", "2")
+	stop := r.start(amqpretry.ConsumerConfig{
+		Concurrency: 3, GracePeriod: 5 * time.Second, Template: attempts(1, 0),
+		Handler: func(ctx context.Context, m *amqpretry.Message) error {
+			started <- struct{}{}
+			if m.ID == "hangs" {
+				<-ctx.Done()
+				return ctx.Err()
+			}
+			<-stopping
+			if m.ID == "fails" {
+				return errBoom
+			}
+			return nil
+		},
+	})
+	for range 3 {
+		amqptest.Receive(t, started)
+	}
+	r.holds(r.queue, 0)
+	stopped := make(chan error, 1)
+	go func() { stopped <- stop() }()
+	r.holds(r.queue, 3) // those not started come back at once
+	close(stopping)
+	require.NoError(t, amqptest.Receive(t, stopped))
+	assert.Empty(t, started, "nothing was started during shutdown")
+	assert.Equal(t, []string{"fails"}, ids(r.list(amqpretry.DeadFilter{})))
+
+	r.holds(r.queue, 4)
+	var left []string
+	for range 4 {
+		d := r.take(r.queue)
+		assert.False(t, d.Redelivered, "a shutdown does not count as a crash")
+		assert.NotContains(t, fmt.Sprint(d.Headers["go-retry-state"]), "attempts")
+		left = append(left, d.MessageId)
+	}
+	assert.ElementsMatch(t, []string{"hangs", "0", "1", "2"}, left)
+}
+
+func TestAHandlerThatIgnoresCancellationIsReportedAndItsMessageReturned(t *testing.T) {
+	r := newRig(t, common)
+	started, release := make(chan struct{}, 1), make(chan struct{})
+	defer close(release)
+	stop := r.start(amqpretry.ConsumerConfig{GracePeriod: ms, Handler: func(context.Context, *amqpretry.Message) error {
+		started <- struct{}{}
+		<-release
+		return nil
+	}})
+	r.send("m")
+	amqptest.Receive(t, started)
+	assert.ErrorContains(t, stop(), "ignored their cancellation")
+	r.holds(r.queue, 1)
+}
+
+func TestRunEndsWithItsConnection(t *testing.T) {
+	r := newRig(t, common)
+	consumer, err := amqpretry.NewConsumer(r.conn, r.fill(amqpretry.ConsumerConfig{Handler: func(context.Context, *amqpretry.Message) error { return nil }}))
+	require.NoError(t, err)
+	result := make(chan error, 1)
+	go func() { result <- consumer.Run(r.ctx) }()
+	r.hasConsumers(1)
+	require.NoError(t, r.conn.Close(r.ctx))
+	assert.ErrorIs(t, amqptest.Receive(t, result), amqpconn.ErrClosed)
+}
+
+func TestBadConsumerConfigurationIsExplained(t *testing.T) {
+	for want, change := range map[string]func(*amqpretry.ConsumerConfig){
+		"Handler is nil":    func(c *amqpretry.ConsumerConfig) { c.Handler = nil },
+		"queue's name":      func(c *amqpretry.ConsumerConfig) { c.Queue = "" },
+		"negative":          func(c *amqpretry.ConsumerConfig) { c.Concurrency = -1 },
+		"Prefetch is 2":     func(c *amqpretry.ConsumerConfig) { c.Prefetch = 2 },
+		"MaxCrashes is 51":  func(c *amqpretry.ConsumerConfig) { c.MaxCrashes = 51 },
+		"needs a Keyring":   func(c *amqpretry.ConsumerConfig) { c.RequireEncryption = true },
+		"Levels is 29":      func(c *amqpretry.ConsumerConfig) { c.Topology.Levels = 29 },
+		"connection is nil": func(*amqpretry.ConsumerConfig) {},
+	} {
+		config := amqpretry.ConsumerConfig{Queue: "q", Handler: func(context.Context, *amqpretry.Message) error { return nil }}
+		change(&config)
+		_, err := amqpretry.NewConsumer(nil, config)
+		assert.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,152 @@
+package amqpretry_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/adapters/amqpretry"
+	"github.com/retry/retry/adapters/keyring"
+	"github.com/retry/retry/internal/amqptest"
+	"github.com/retry/retry/internal/testproxy"
+)
+
+const (
+	secret = "4111-1111-secret"
+	oldKey = "old:AAAAAAAAAAAAAAAAAAAAAA"
+	newKey = "new:AQEBAQEBAQEBAQEBAQEBAQ"
+)
+
+func ring(t *testing.T, entries ...string) *keyring.Keyring {
+	keys, err := keyring.Parse(strings.Join(entries, ","))
+	require.NoError(t, err)
+	return keys
+}
+
+func (r *rig) sendSecret(keys *keyring.Keyring, id string) {
+	publisher, err := amqpretry.NewPublisher(r.ctx, r.conn, amqpretry.PublisherConfig{Keyring: keys, Encrypt: true})
+	require.NoError(r, err)
+	defer publisher.Close(r.ctx)
+	_, err = publisher.Publish(r.ctx, amqpretry.Message{ID: id, RoutingKey: r.queue, Publishing: amqp.Publishing{Body: []byte(secret)}})
+	require.NoError(r, err)
+}
+
+func TestPlaintextNeverReachesTheBrokerOrTheLog(t *testing.T) {
+	r := newRig(t, common)
+	var wire lockedBuffer
+	r.proxy.Filter(func(p testproxy.Piece) testproxy.Verdict { _, _ = wire.Write(p.Data); return testproxy.Pass })
+	keys := ring(t, newKey, oldKey)
+	r.record(amqpretry.ConsumerConfig{Keyring: keys, RequireEncryption: true, Template: attempts(3, 20*ms)}, func(m *amqpretry.Message) error {
+		assert.True(t, m.Encrypted)
+		if m.ID == "panics" {
+			panic(string(m.Body))
+		}
+		return fmt.Errorf("bad card %s", m.Body)
+	})
+	r.sendSecret(ring(t, oldKey), "fails")
+	r.sendSecret(keys, "panics")
+	inspector := r.inspector(keys)
+	for i := range 4 {
+		if i == 2 {
+			_, err := inspector.ReplayDead(r.ctx, amqpretry.DeadFilter{}, amqpretry.BulkOptions{})
+			require.NoError(t, err)
+		}
+		dead := amqptest.Receive(t, r.deaths)
+		assert.Equal(t, 3, dead.Attempts)
+		assert.NotContains(t, dead.Error+string(dead.Body), secret)
+	}
+
+	dead, err := inspector.GetDead(r.ctx, "fails")
+	require.NoError(t, err)
+	assert.Equal(t, []any{true, "old", ""}, []any{dead.Encrypted, dead.KeyID, dead.Error})
+	assert.NotContains(t, string(dead.Body), secret)
+	_, err = r.inspector(nil).Decrypt(dead)
+	assert.ErrorIs(t, err, amqpretry.ErrEncryptionUnavailable)
+	for range 2 {
+		dead, err = inspector.Decrypt(dead)
+		require.NoError(t, err)
+		assert.Equal(t, []string{secret, "bad card " + secret}, []string{string(dead.Body), dead.Error})
+	}
+
+	require.Contains(t, wire.String(), "go-retry-error", "the watch saw the deaths")
+	require.Contains(t, r.log.String(), "the handler panicked")
+	assert.False(t, strings.Contains(wire.String()+r.log.String(), secret))
+}
+
+func TestWhatCannotBeDecryptedNeverReachesTheHandler(t *testing.T) {
+	r := newRig(t, common)
+	r.sendSecret(ring(t, oldKey), "genuine")
+	genuine := r.take(r.queue)
+	tampered := []byte(string(genuine.Body))
+	tampered[len(tampered)-1]++
+	marked := func(id string, mark any) amqp.Table { return amqp.Table{"go-retry-id": id, "go-retry-encrypted": mark} }
+	cases := map[string]struct {
+		message amqp.Publishing
+		want    retry.Reason
+	}{
+		"genuine":  {amqp.Publishing{Headers: genuine.Headers, Body: tampered}, amqpretry.Undecryptable},
+		"moved":    {amqp.Publishing{Headers: marked("moved", true), Body: genuine.Body}, amqpretry.Undecryptable},
+		"mistyped": {amqp.Publishing{Headers: marked("mistyped", "yes"), Body: []byte("text")}, amqpretry.Undecodable},
+		"plain":    {amqp.Publishing{MessageId: "plain", Body: []byte("text")}, amqpretry.Unencrypted},
+	}
+	calls := r.record(amqpretry.ConsumerConfig{Keyring: ring(t, oldKey), RequireEncryption: true}, succeed)
+	for _, c := range cases {
+		r.broker.Send(t, "", r.queue, c.message)
+	}
+	r.holds(r.queue+".dead", len(cases))
+	for _, dead := range r.list(amqpretry.DeadFilter{}) {
+		assert.Equal(t, cases[dead.ID].want, dead.Reason, dead.ID)
+		assert.Equal(t, cases[dead.ID].message.Body, dead.Body)
+		assert.NotEmpty(t, dead.Error)
+		assert.Zero(t, dead.Attempts)
+	}
+	assert.Empty(t, calls)
+}
+
+func TestAnUnknownKeyWaitsForTheDeploy(t *testing.T) {
+	never := func(context.Context, *amqpretry.Message) error { panic("it must not be called") }
+	t.Run("and is handled once it comes", func(t *testing.T) {
+		r := newRig(t, common)
+		stop := r.start(amqpretry.ConsumerConfig{Handler: never})
+		r.sendSecret(ring(t, newKey), "m")
+		r.logs("cannot read")
+		require.NoError(t, stop())
+		c := amqptest.Receive(t, r.record(amqpretry.ConsumerConfig{Keyring: ring(t, oldKey, newKey)}, succeed))
+		assert.Equal(t, []any{secret, 1}, []any{string(c.Body), c.Attempt})
+	})
+	t.Run("and dies intact if it does not", func(t *testing.T) {
+		r := newRig(t, common)
+		r.start(amqpretry.ConsumerConfig{Handler: never, Keyring: ring(t, oldKey), StrandedTimeout: 200 * ms})
+		r.sendSecret(ring(t, newKey), "m")
+		dead, err := r.inspector(ring(t, newKey)).Decrypt(amqptest.Receive(t, r.deaths))
+		require.NoError(t, err)
+		assert.Equal(t, []any{amqpretry.Undecryptable, 0, secret}, []any{dead.Reason, dead.Attempts, string(dead.Body)})
+		assert.Contains(t, dead.Error, `unknown key "new"`)
+	})
+}
+
+func TestThePublisherSendsNothingThatItCannotSendSafely(t *testing.T) {
+	r := newRig(t, common)
+	_, err := amqpretry.NewPublisher(r.ctx, r.conn, amqpretry.PublisherConfig{Encrypt: true})
+	assert.ErrorIs(t, err, amqpretry.ErrEncryptionUnavailable)
+	publisher, err := amqpretry.NewPublisher(r.ctx, r.conn, amqpretry.PublisherConfig{})
+	require.NoError(t, err)
+	publish := func(m amqpretry.Message) error { _, err := publisher.Publish(r.ctx, m); return err }
+	assert.ErrorIs(t, publish(amqpretry.Message{RoutingKey: r.queue, Encrypted: true}), amqpretry.ErrEncryptionUnavailable)
+	assert.ErrorIs(t, publish(amqpretry.Message{RoutingKey: "nowhere"}), amqpconn.ErrUnroutable)
+	assert.ErrorContains(t, publish(amqpretry.Message{RoutingKey: r.queue, ID: strings.Repeat("x", 256)}), "the id has 256 bytes")
+	assert.ErrorContains(t, publish(amqpretry.Message{RoutingKey: r.queue, Publishing: amqp.Publishing{
+		Headers: amqp.Table{"big": make([]byte, 110<<10)},
+	}}), "the headers have")
+
+	id, err := publisher.Publish(r.ctx, amqpretry.Message{RoutingKey: r.queue})
+	require.NoError(t, err)
+	assert.Equal(t, id, amqptest.Receive(t, r.record(amqpretry.ConsumerConfig{Concurrency: 1}, succeed)).ID, "it is the first in the queue")
+}

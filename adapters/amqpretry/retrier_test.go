@@ -1,0 +1,113 @@
+package amqpretry_test
+
+import (
+	"context"
+	"testing"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/adapters/amqpretry"
+	"github.com/retry/retry/internal/amqptest"
+)
+
+// A loop is a user's own connection, channel and classic queue.
+type loop struct {
+	*rig
+	raw        *amqp.Connection
+	channel    *amqp.Channel
+	deliveries <-chan amqp.Delivery
+	retrier    *amqpretry.Retrier
+	settled    []string
+}
+
+func newLoop(t *testing.T, topology amqpretry.Topology, config amqpretry.ConsumerConfig) *loop {
+	t.Parallel()
+	l := &loop{rig: connect(t, topology)}
+	l.raw = l.broker.Dial(t)
+	var err error
+	l.channel, err = l.raw.Channel()
+	require.NoError(t, err)
+	// Declaring it again with any other arguments would fail.
+	_, err = l.channel.QueueDeclare(l.queue, true, false, false, false, amqp.Table{"x-max-priority": 3})
+	require.NoError(t, err)
+	l.deliveries, err = l.channel.Consume(l.queue, "", false, false, false, false, nil)
+	require.NoError(t, err)
+	l.retrier, err = amqpretry.NewRetrier(l.ctx, l.raw, l.fill(config))
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, l.retrier.Close(l.ctx)) })
+	return l
+}
+
+// next handles one delivery, and notes how it was settled.
+func (l *loop) next(ctx context.Context) error {
+	d := amqptest.Receive(l, l.deliveries)
+	d.Acknowledger = l
+	return l.retrier.Handle(ctx, d)
+}
+
+func (l *loop) Ack(tag uint64, multiple bool) error {
+	l.settled = append(l.settled, "ack")
+	return l.channel.Ack(tag, multiple)
+}
+
+func (l *loop) Nack(tag uint64, multiple, requeue bool) error {
+	l.settled = append(l.settled, "nack")
+	return l.channel.Nack(tag, multiple, requeue)
+}
+
+func (l *loop) Reject(tag uint64, requeue bool) error {
+	l.settled = append(l.settled, "reject")
+	return l.channel.Reject(tag, requeue)
+}
+
+func TestAnExistingLoopGetsRetriesAndDeadLettersAndSettlesOnce(t *testing.T) {
+	l := newLoop(t, common, amqpretry.ConsumerConfig{Template: attempts(3, 20*ms), Handler: func(_ context.Context, m *amqpretry.Message) error {
+		if m.ID == "panics" {
+			panic("oops")
+		}
+		return failOnce(m)
+	}})
+	l.send("recovers", "panics")
+	for range 2 + 3 {
+		require.NoError(t, l.next(l.ctx))
+	}
+	assert.Equal(t, []string{"ack", "ack", "ack", "ack", "ack"}, l.settled)
+	assert.Equal(t, []string{"panics"}, ids(l.list(amqpretry.DeadFilter{})))
+	assert.Equal(t, uint64(1), l.channel.GetNextPublishSeqNo(), "the loop's channel is not published on")
+
+	require.NoError(t, l.retrier.Close(l.ctx))
+	assert.False(t, l.raw.IsClosed() || l.channel.IsClosed())
+	l.send("late")
+	assert.ErrorIs(t, l.next(l.ctx), amqpconn.ErrClosed)
+	assert.Equal(t, []string{"reject"}, l.settled[5:])
+	assert.Equal(t, "late", amqptest.Receive(t, l.deliveries).MessageId)
+	assert.ErrorContains(t, l.retrier.Handle(l.ctx, amqp.Delivery{}), "empty")
+}
+
+func TestAnExistingLoopsShutdownSpendsNoAttempt(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var seen []int
+	l := newLoop(t, common, amqpretry.ConsumerConfig{Template: attempts(1, 0), Handler: func(ctx context.Context, m *amqpretry.Message) error {
+		seen = append(seen, m.Attempt)
+		cancel()
+		return ctx.Err()
+	}})
+	l.send("m")
+	require.NoError(t, l.next(ctx))
+	require.NoError(t, l.next(l.ctx))
+	assert.Equal(t, []int{1, 1}, seen)
+	assert.Empty(t, l.deaths)
+}
+
+func TestAnExistingLoopsConfirmChannelIsRestored(t *testing.T) {
+	l := newLoop(t, private(1), amqpretry.ConsumerConfig{Template: attempts(1, 0), Handler: func(context.Context, *amqpretry.Message) error { return errBoom }})
+	require.NoError(t, l.channel.ExchangeDelete(l.topology.RetryExchange+".dead", false, false))
+	l.send("m")
+	require.NoError(t, l.next(l.ctx))
+	l.holds(l.queue+".dead", 1)
+	assert.Equal(t, []string{"ack"}, l.settled)
+}
