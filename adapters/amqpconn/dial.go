@@ -16,7 +16,7 @@ import (
 // A socket is one AMQP connection, from its handshake to its end.
 type socket struct {
 	raw     *amqp.Connection
-	tcp     net.Conn // nil if the connection is borrowed
+	tcp     *corkedConn // nil if the connection is borrowed
 	addr    string
 	node    int
 	blocked atomic.Bool
@@ -101,10 +101,11 @@ func loginRefused(err error) bool {
 func (n node) dial(ctx context.Context, config Config, name string) (*socket, error) {
 	ctx, cancel := context.WithTimeout(ctx, config.Timeout)
 	defer cancel()
-	tcp, err := new(net.Dialer).DialContext(ctx, "tcp", n.addr)
+	plain, err := new(net.Dialer).DialContext(ctx, "tcp", n.addr)
 	if err != nil {
 		return nil, err
 	}
+	tcp := &corkedConn{Conn: plain}
 	keep := context.AfterFunc(ctx, func() { tcp.Close() })
 
 	url, uri := n.url()

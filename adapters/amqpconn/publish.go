@@ -103,17 +103,29 @@ func (s *session) write() {
 	for {
 		select {
 		case out := <-s.writes:
-			s.sending.RLock()
-			out.err = amqp.ErrClosed
-			if !s.closing.Load() {
-				out.confirmation, out.err = s.raw.PublishWithDeferredConfirm(
-					out.Exchange, out.RoutingKey, !out.AllowUnroutable, false, out.Publishing)
+			s.socket.tcp.cork(true)
+			for out != nil { // with all that are waiting, up to corkLimit at a time
+				s.send(out)
+				select {
+				case out = <-s.writes:
+				default:
+					out = nil
+				}
 			}
-			s.sending.RUnlock()
-			close(out.written)
+			s.socket.tcp.cork(false)
 		case <-s.done:
 			return
 		}
+	}
+}
+
+func (s *session) send(out *outgoing) {
+	defer close(out.written)
+	s.sending.RLock()
+	defer s.sending.RUnlock()
+	out.err = amqp.ErrClosed
+	if !s.closing.Load() {
+		out.confirmation, out.err = s.raw.PublishWithDeferredConfirm(out.Exchange, out.RoutingKey, !out.AllowUnroutable, false, out.Publishing)
 	}
 }
 

@@ -134,6 +134,24 @@ func TestRow06_ChannelCloses_ItsConsumersAndTheirTopologyAreRestored(t *testing.
 	assert.Equal(t, 1, x.proxy.Accepted())
 }
 
+func TestWhatTheBrokerDeletesInTheMiddleOfARecoveryIsDeclaredAgain(t *testing.T) {
+	for name, step := range map[string]method{"queue": queueDeclare, "binding": queueBind, "exchange binding": exchangeBind, "consumer": basicConsume} {
+		t.Run(name, func(t *testing.T) {
+			x := newRig(t, amqpconn.Config{}).route()
+			// A second consumer keeps the route alive until the step.
+			keeper, err := x.broker.Dial(t).Channel()
+			require.NoError(t, err)
+			_, err = keeper.Consume(x.queue, "", false, false, false, false, nil)
+			require.NoError(t, err)
+			happened := x.inject(fault{step, func([]byte) testproxy.Verdict { x.deleteQueue(x.queue); return testproxy.Pass }})
+			x.breakChannel()
+			happened()
+			x.works()
+			assert.Empty(t, x.seen(amqpconn.RecoveryRefused))
+		})
+	}
+}
+
 func TestRow07_ChannelAndThenConnectionClose_EverythingIsRestored(t *testing.T) {
 	x := newRig(t, amqpconn.Config{}).route()
 	other := x.route()

@@ -19,6 +19,21 @@ type pass struct {
 	final   bool     // nothing gets another try
 	scratch *session // takes the refusals, which would close a user's channel
 	absent  error
+
+	rounds int  // the runs that may yet follow this one
+	raced  bool // this one calls for another
+}
+
+// race reports whether err may mean that the broker has just deleted something
+// that this pass had declared: it removes the auto-delete queues and exchanges
+// of a lost channel in its own time. owe then marks what to declare again, and
+// reports whether any of it is ours.
+func (p *pass) race(err error, owe func() bool) (again bool) {
+	if e := refusal(err); e != nil && e.Code == amqp.NotFound && p.rounds > 0 {
+		p.locked(func() { again = owe() })
+	}
+	p.raced = p.raced || again
+	return again
 }
 
 func (l *link) restore(ctx context.Context, final bool) (err error) {
@@ -43,8 +58,10 @@ func (l *link) restore(ctx context.Context, final bool) (err error) {
 	}
 	defer l.structure.give()
 
-	p := &pass{link: l, final: final}
-	err = p.run(ctx)
+	p := &pass{link: l, final: final, rounds: 2}
+	for err = p.run(ctx); err == nil && p.raced; err = p.run(ctx) {
+		p.rounds, p.raced, p.absent = p.rounds-1, false, nil
+	}
 	if p.scratch != nil {
 		c.tasks.Go(p.scratch.close)
 	}
@@ -107,7 +124,7 @@ func (p *pass) run(ctx context.Context) error {
 			}
 		}
 	})
-	if err := p.restoreTopology(ctx); err != nil {
+	if err := p.restoreTopology(ctx); err != nil || p.raced {
 		return err
 	}
 	for _, ch := range channels {
@@ -240,11 +257,15 @@ func (p *pass) restoreTopology(ctx context.Context) error {
 		}
 	}
 	for key, b := range bindings {
-		if q := queues[b.Queue]; q != nil && q.due {
+		if q := queues[b.Queue]; !b.due || q != nil && q.due {
 			continue // its queue comes first
 		}
+		err := p.aside(ctx, b.bind(p.conn))
+		if p.race(err, func() bool { return t.oweEnds(b) }) {
+			return nil
+		}
 		if err := pay(&b.debt, "the binding of "+b.describe(), b.Queue+b.ToExchange,
-			func() error { return p.aside(ctx, b.bind(p.conn)) }, func() { delete(t.bindings, key) }); err != nil {
+			func() error { return err }, func() { delete(t.bindings, key) }); err != nil {
 			return err
 		}
 	}
@@ -343,6 +364,9 @@ func (p *pass) restoreConsumer(ctx context.Context, c *Consumer) error {
 		if err = p.resubscribe(ctx, c); err == nil {
 			return nil
 		}
+	}
+	if record.refused == nil && p.race(err, func() bool { return p.topology.oweQueue(queue, p.conn.config.RefusalAttempts) }) {
+		return nil
 	}
 	// The broker may not yet have missed our own exclusive consumer.
 	e := refusal(err)

@@ -128,30 +128,50 @@ func (t *topology) oweAll(patience int) {
 }
 
 // oweQueue marks a queue, its bindings and the exchanges that they come from.
-func (t *topology) oweQueue(first string, patience int) {
-	if q := t.queues[first]; q != nil {
-		q.owe(patience)
-	}
+// It reports whether the queue is remembered.
+func (t *topology) oweQueue(first string, patience int) bool {
+	seen := map[string]bool{}
 	for _, b := range t.bindings {
 		if b.Queue == first {
-			t.oweBinding(b)
+			b.owe(1)
+			t.oweExchange(b.Exchange, seen)
+		}
+	}
+	q := t.queues[first]
+	if q != nil {
+		q.owe(patience)
+	}
+	return q != nil
+}
+
+// oweExchange marks an exchange and all that routes to it, which may be a cycle.
+func (t *topology) oweExchange(name string, seen map[string]bool) {
+	if seen[name] {
+		return
+	}
+	seen[name] = true
+	if e := t.exchanges[name]; e != nil {
+		e.owe(1)
+	}
+	for _, b := range t.bindings {
+		if b.ToExchange == name {
+			b.owe(1)
+			t.oweExchange(b.Exchange, seen)
 		}
 	}
 }
 
-func (t *topology) oweBinding(b *bindingRecord) {
-	if b.due {
-		return // which also ends a cycle of exchanges
+// oweEnds marks both ends of a binding, if either is one that the broker
+// deletes by itself, and reports whether it did.
+func (t *topology) oweEnds(b *bindingRecord) bool {
+	q, from, to := t.queues[b.Queue], t.exchanges[b.Exchange], t.exchanges[b.ToExchange]
+	fleeting := q != nil && q.AutoDelete || from != nil && from.AutoDelete || to != nil && to.AutoDelete
+	if fleeting && b.Queue != "" {
+		t.oweQueue(b.Queue, b.patience)
+	} else if fleeting {
+		t.oweExchange(b.ToExchange, map[string]bool{})
 	}
-	b.owe(1)
-	if e := t.exchanges[b.Exchange]; e != nil {
-		e.owe(1)
-	}
-	for _, other := range t.bindings {
-		if other.ToExchange == b.Exchange {
-			t.oweBinding(other)
-		}
-	}
+	return fleeting
 }
 
 func (d *debt) owe(patience int) {

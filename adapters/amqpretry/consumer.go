@@ -90,6 +90,9 @@ func (c *Consumer) Run(ctx context.Context) error {
 	defer cancel()
 	var errs []error
 	for _, l := range lanes {
+		if l.acks != nil {
+			l.acks.flush()
+		}
 		if l.channel != nil {
 			_ = l.channel.Close(closing) // it goes on in the background
 		}
@@ -133,6 +136,7 @@ type lane struct {
 	dispatch func(amqp.Delivery)
 
 	channel *amqpconn.Channel
+	acks    *ackBatcher // for the channel as it is now
 	err     error
 }
 
@@ -189,6 +193,10 @@ func (r *run) drain(consumer *amqpconn.Consumer, l *lane, shut <-chan struct{}) 
 			if !ok {
 				return
 			}
+			if l.acks == nil || l.acks.channel != d.Acknowledger {
+				l.acks = newAckBatcher(d.Acknowledger, l.prefetch)
+			}
+			d.Acknowledger = l.acks
 			l.dispatch(d)
 		case <-r.settling.Done():
 			return

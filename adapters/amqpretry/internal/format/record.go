@@ -178,7 +178,8 @@ func (r *Record) State() (state retry.State, err error) {
 	if r.state == nil {
 		return state, nil
 	}
-	return state, json.Unmarshal([]byte(text(r.state)), &state)
+	err = json.Unmarshal([]byte(text(r.state)), &state)
+	return state, err
 }
 
 // SetState replaces the stored state.

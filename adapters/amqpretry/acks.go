@@ -1,0 +1,93 @@
+package amqpretry
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+)
+
+// linger is the longest that an ack waits for others to go with it.
+const linger = time.Millisecond
+
+// An ackBatcher stands in for one channel's Acknowledger. It sends one frame
+// for many acks, which spares the broker most of its work for each message. An
+// ack that is lost with the channel is a redelivery, as any ack may be.
+type ackBatcher struct {
+	channel amqp.Acknowledger
+	size    int
+
+	mu      sync.Mutex
+	timer   *time.Timer
+	waiting []uint64
+	highest uint64
+	// open holds the tags below highest that are not settled, seen here or not.
+	// A multiple ack settles all earlier tags, so none may reach one of these.
+	open map[uint64]struct{}
+}
+
+func newAckBatcher(channel amqp.Acknowledger, prefetch int) *ackBatcher {
+	// A larger share would leave the consumer short of messages.
+	a := &ackBatcher{channel: channel, size: max(prefetch/4, 1), open: map[uint64]struct{}{}}
+	a.timer = time.AfterFunc(time.Hour, a.flush)
+	a.timer.Stop()
+	return a
+}
+
+func (a *ackBatcher) IsClosed() bool { return stale(amqp.Delivery{Acknowledger: a.channel}) }
+
+func (a *ackBatcher) Ack(tag uint64, _ bool) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.settled(tag)
+	if a.waiting = append(a.waiting, tag); len(a.waiting) >= a.size {
+		a.send()
+	} else if len(a.waiting) == 1 {
+		a.timer.Reset(linger)
+	}
+	return nil
+}
+
+func (a *ackBatcher) Nack(tag uint64, _, requeue bool) error { return a.Reject(tag, requeue) }
+
+func (a *ackBatcher) Reject(tag uint64, requeue bool) error {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.settled(tag)
+	return a.channel.Reject(tag, requeue)
+}
+
+func (a *ackBatcher) settled(tag uint64) {
+	for a.highest++; a.highest < tag; a.highest++ {
+		a.open[a.highest] = struct{}{}
+	}
+	if a.highest > tag {
+		a.highest--
+		delete(a.open, tag)
+	}
+}
+
+func (a *ackBatcher) flush() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.send()
+}
+
+// send ignores errors: each means that the channel has closed.
+func (a *ackBatcher) send() {
+	a.timer.Stop()
+	lowest := a.highest + 1
+	for tag := range a.open {
+		lowest = min(lowest, tag)
+	}
+	slices.Sort(a.waiting)
+	below, _ := slices.BinarySearch(a.waiting, lowest)
+	if below > 0 {
+		_ = a.channel.Ack(a.waiting[below-1], true)
+	}
+	for _, tag := range a.waiting[below:] {
+		_ = a.channel.Ack(tag, false)
+	}
+	a.waiting = a.waiting[:0]
+}

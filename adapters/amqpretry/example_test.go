@@ -1,0 +1,140 @@
+package amqpretry_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/adapters/amqpretry"
+	"github.com/retry/retry/adapters/keyring"
+	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/policy"
+)
+
+func charge(context.Context, []byte) error { return nil }
+
+func consume(ctx context.Context) error {
+	conn, err := amqpconn.Dial(ctx, amqpconn.Config{URLs: []string{os.Getenv("AMQP_URL")}})
+	if err != nil {
+		return err
+	}
+	defer conn.Close(context.WithoutCancel(ctx))
+
+	topology := amqpretry.Topology{Exchange: "shop", ExchangeType: "topic"}
+	err = amqpretry.DeclareQueue(ctx, conn, topology, amqpretry.Queue{Name: "orders", Keys: []string{"order.*"}})
+	if err != nil {
+		return err
+	}
+	consumer, err := amqpretry.NewConsumer(conn, amqpretry.ConsumerConfig{
+		Topology: topology,
+		Queue:    "orders",
+		Template: &retry.Template{
+			Policy:  policy.MaxAttempts(8),
+			BackOff: backoff.ExponentialRandom(time.Second, 2, 5*time.Minute),
+		},
+		Handler: func(ctx context.Context, m *amqpretry.Message) error {
+			return charge(ctx, m.Body)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	return consumer.Run(ctx) // until ctx ends
+}
+
+func Example() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	defer stop()
+	if err := consume(ctx); err != nil {
+		log.Print(err)
+	}
+}
+
+func ExampleRetrier() {
+	// The loop that you have.
+	var (
+		ctx        context.Context
+		conn       *amqp.Connection
+		deliveries <-chan amqp.Delivery
+		handle     amqpretry.Handler
+	)
+
+	retrier, err := amqpretry.NewRetrier(ctx, conn, amqpretry.ConsumerConfig{Queue: "orders", Handler: handle})
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer retrier.Close(ctx)
+	for d := range deliveries {
+		if err := retrier.Handle(ctx, d); err != nil {
+			log.Print(err) // the broker will deliver d again
+		}
+	}
+}
+
+// A handler is a function, so testing one needs no broker.
+func ExampleChain() {
+	type order struct{ Item string }
+	decode := func(_ context.Context, m *amqpretry.Message) (o order, err error) {
+		err = json.Unmarshal(m.Body, &o)
+		return o, err
+	}
+	price := func(_ context.Context, o order) (int, error) { return 100 * len(o.Item), nil }
+	bill := func(_ context.Context, cents int) error { fmt.Println("billed", cents); return nil }
+	ctx, template := context.Background(), &retry.Template{}
+
+	handler := amqpretry.Chain(amqpretry.Then(amqpretry.NoRetry(decode), price), bill)
+
+	for _, body := range []string{`{"Item": "lamp"}`, `not JSON`} {
+		err := handler(ctx, &amqpretry.Message{Attempt: 1, Publishing: amqp.Publishing{Body: []byte(body)}})
+		fmt.Println(template.Next(retry.Input{Err: err}).Action)
+	}
+	// Output:
+	// billed 400
+	// done
+	// stop
+}
+
+func ExampleInspector() {
+	var (
+		ctx  context.Context
+		conn *amqpconn.Conn
+	)
+
+	inspector, err := amqpretry.NewInspector(conn, amqpretry.InspectorConfig{Queues: []string{"orders"}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	lastHour := amqpretry.DeadFilter{Reason: retry.Exhausted, After: time.Now().Add(-time.Hour)}
+	replayed, err := inspector.ReplayDead(ctx, lastHour, amqpretry.BulkOptions{})
+	fmt.Println(replayed, err)
+}
+
+func ExamplePublisher() {
+	var (
+		ctx  context.Context
+		conn *amqpconn.Conn
+	)
+
+	keys, err := keyring.Parse(os.Getenv("RETRY_KEYS"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	publisher, err := amqpretry.NewPublisher(ctx, conn, amqpretry.PublisherConfig{Keyring: keys, Encrypt: true})
+	if err != nil {
+		log.Fatal(err)
+	}
+	id, err := publisher.Publish(ctx, amqpretry.Message{
+		Exchange:   "shop",
+		RoutingKey: "order.created",
+		Publishing: amqp.Publishing{Body: []byte(`{"Item": "lamp"}`)},
+	})
+	fmt.Println(id, err)
+}

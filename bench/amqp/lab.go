@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/adapters/amqpretry"
+	"github.com/retry/retry/internal/amqptest"
+)
+
+// Every contender has the same prefetch, and the same persistent messages.
+const (
+	prefetch = 512
+	bodySize = 256
+)
+
+var (
+	errFailed = errors.New("failed")
+	quiet     = slog.New(slog.DiscardHandler)
+)
+
+// A lab is the broker, with the default topology.
+type lab struct {
+	ctx    context.Context
+	broker *amqptest.Broker
+	conn   *amqpconn.Conn
+}
+
+func newLab(broker *amqptest.Broker) *lab {
+	l := &lab{ctx: context.Background(), broker: broker}
+	l.conn = l.dial(broker.URL())
+	return l
+}
+
+func (l *lab) dial(url string) *amqpconn.Conn {
+	return must(amqpconn.Dial(l.ctx, amqpconn.Config{URLs: []string{url}, Logger: quiet}))
+}
+
+// withQueue runs f on a new work queue that holds n messages, numbered from 0.
+func (l *lab) withQueue(n int, f func(queue string) float64) float64 {
+	queue := amqptest.Name()
+	check(amqpretry.DeclareQueue(l.ctx, l.conn, amqpretry.Topology{}, amqpretry.Queue{Name: queue}))
+	l.fill(queue, n, 0)
+	ch := must(l.conn.Channel(l.ctx))
+	defer ch.Close(l.ctx)
+	result := f(queue)
+	for _, suffix := range []string{"", ".dead", ".suspect"} {
+		check(ch.DeleteQueue(l.ctx, queue+suffix))
+	}
+	return result
+}
+
+// fill publishes n messages, one every interval, and waits for the confirms.
+func (l *lab) fill(queue string, n int, interval time.Duration) {
+	check(l.broker.Do(func(ch *amqp.Channel) error {
+		start := time.Now()
+		confirms := make([]*amqp.DeferredConfirmation, n)
+		for i := range confirms {
+			time.Sleep(time.Until(start.Add(time.Duration(i) * interval)))
+			confirms[i] = must(ch.PublishWithDeferredConfirm("", queue, true, false, amqp.Publishing{
+				MessageId: strconv.Itoa(i), DeliveryMode: amqp.Persistent, Body: make([]byte, bodySize),
+			}))
+		}
+		for _, confirm := range confirms {
+			if !confirm.Wait() {
+				return errors.New("a message was not confirmed")
+			}
+		}
+		return nil
+	}))
+}
+
+// consume runs a Consumer with default settings, but for the prefetch.
+func (l *lab) consume(conn *amqpconn.Conn, queue string, handler amqpretry.Handler) (stop func()) {
+	consumer := must(amqpretry.NewConsumer(conn, amqpretry.ConsumerConfig{Queue: queue, Handler: handler, Prefetch: prefetch, Logger: quiet}))
+	ctx, cancel := context.WithCancel(l.ctx)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		check(consumer.Run(ctx))
+	}()
+	return func() { cancel(); <-done }
+}
+
+// A tally times n events, from the first.
+type tally struct {
+	n           int64
+	count       atomic.Int64
+	first, last atomic.Pointer[time.Time]
+	full        chan struct{}
+}
+
+func newTally(n int) *tally { return &tally{n: int64(n), full: make(chan struct{})} }
+
+// add counts an event, and reports whether it was the last.
+func (t *tally) add() bool {
+	count := t.count.Add(1)
+	if count == 1 {
+		t.first.Store(new(time.Now()))
+	}
+	if count == t.n {
+		t.last.Store(new(time.Now()))
+		close(t.full)
+	}
+	return count == t.n
+}
+
+func (t *tally) wait() {
+	select {
+	case <-t.full:
+	case <-time.After(3 * time.Minute):
+		panic("messages went missing")
+	}
+}
+
+func (t *tally) rateUntil(end time.Time) float64 {
+	return float64(t.n) / end.Sub(*t.first.Load()).Seconds()
+}
+
+func (t *tally) rate() float64 {
+	t.wait()
+	return t.rateUntil(*t.last.Load())
+}

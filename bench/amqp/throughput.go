@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"time"
+
+	"github.com/ThreeDotsLabs/watermill"
+	wamqp "github.com/ThreeDotsLabs/watermill-amqp/v3/pkg/amqp"
+	amqp "github.com/rabbitmq/amqp091-go"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/amqpretry"
+	"github.com/retry/retry/internal/measure"
+)
+
+// loop is the plain consume-and-ack loop. before runs ahead of each ack.
+func (l *lab) loop(queue string, n int, before func(amqp.Delivery)) float64 {
+	t := newTally(n)
+	check(l.broker.Do(func(ch *amqp.Channel) error {
+		check(ch.Qos(prefetch, 0, false))
+		for d := range must(ch.Consume(queue, "", false, false, false, false, nil)) {
+			before(d)
+			check(d.Ack(false))
+			if t.add() {
+				break
+			}
+		}
+		return nil
+	}))
+	return t.rate()
+}
+
+func success(l *lab, report *measure.Report) {
+	const n = 20_000
+	on := func(f func(queue string) float64) func() float64 { return func() float64 { return l.withQueue(n, f) } }
+	rates := measure.Rounds(7,
+		on(func(queue string) float64 {
+			t := newTally(n)
+			defer l.consume(l.conn, queue, func(context.Context, *amqpretry.Message) error { t.add(); return nil })()
+			return t.rate()
+		}),
+		on(func(queue string) float64 { return l.loop(queue, n, func(amqp.Delivery) {}) }),
+		on(func(queue string) float64 { return l.watermill(queue, n) }))
+	ours, plain, peer := rates[0], rates[1], rates[2]
+	report.Note("successful: amqpretry", ours.Median(), "/s")
+	report.Note("successful: plain loop", plain.Median(), "/s")
+	report.Note("successful: watermill-amqp", peer.Median(), "/s")
+	report.AtLeast("successful, of the plain loop", 100*ours.Over(plain), 90, "%")
+	report.AtLeast("successful, over watermill-amqp", ours.Over(peer), 1, "x")
+}
+
+// existing has watermill use the queue as it is.
+type existing struct{}
+
+func (existing) BuildTopology(*amqp.Channel, wamqp.BuildTopologyParams, wamqp.Config, watermill.LoggerAdapter) error {
+	return nil
+}
+func (existing) ExchangeDeclare(*amqp.Channel, string, wamqp.Config) error { return nil }
+
+func (l *lab) watermill(queue string, n int) float64 {
+	config := wamqp.NewDurableQueueConfig(l.broker.URL())
+	config.Consume.Qos.PrefetchCount, config.TopologyBuilder = prefetch, existing{}
+	subscriber := must(wamqp.NewSubscriber(config, watermill.NopLogger{}))
+	defer subscriber.Close()
+	t := newTally(n)
+	for m := range must(subscriber.Subscribe(l.ctx, queue)) {
+		m.Ack()
+		if t.add() {
+			break
+		}
+	}
+	return t.rate()
+}
+
+// failure has both contenders put each message into the same level, where it
+// stays for the rest of the round.
+func failure(l *lab, report *measure.Report) {
+	const level, wait = "retry.v1.163840ms", 163_835 * time.Millisecond
+	ch := must(l.conn.Channel(l.ctx))
+	defer ch.Close(l.ctx)
+	on := func(n int, f func(queue string, n int) float64) func() float64 {
+		return func() float64 {
+			rate := l.withQueue(n, func(queue string) float64 { return f(queue, n) })
+			if must(ch.PurgeQueue(l.ctx, level)) != n {
+				panic("the level does not hold every message once")
+			}
+			return rate
+		}
+	}
+	rates := measure.Rounds(5,
+		on(15_000, func(queue string, n int) float64 {
+			t := newTally(n)
+			stop := l.consume(l.conn, queue, func(context.Context, *amqpretry.Message) error { t.add(); return retry.After(wait, errFailed) })
+			t.wait()
+			stop() // which waits for the last confirms
+			return t.rateUntil(time.Now())
+		}),
+		on(2_000, func(queue string, n int) (rate float64) {
+			check(l.broker.Do(func(out *amqp.Channel) error {
+				rate = l.loop(queue, n, func(d amqp.Delivery) {
+					must(out.PublishWithDeferredConfirm(level, queue, true, false, amqp.Publishing{
+						Headers: amqp.Table{"go-retry-bit-14": "1"}, MessageId: d.MessageId, DeliveryMode: amqp.Persistent, Body: d.Body,
+					})).Wait()
+				})
+				return nil
+			}))
+			return rate
+		}))
+	report.Note("failing: amqpretry", rates[0].Median(), "/s")
+	report.Note("failing: one confirm at a time", rates[1].Median(), "/s")
+	report.AtLeast("failing, over one confirm at a time", rates[0].Over(rates[1]), 10, "x")
+}
+
+// cascade fails a backlog once, with a delay that passes through six levels.
+func cascade(l *lab, report *measure.Report) {
+	const n, wait = 5_000, 625 * time.Millisecond
+	rates := measure.Rounds(3, func() float64 {
+		return l.withQueue(n, func(queue string) float64 {
+			failed, back := newTally(n), newTally(n)
+			defer l.consume(l.conn, queue, func(_ context.Context, m *amqpretry.Message) error {
+				if m.Attempt > 1 {
+					back.add()
+					return nil
+				}
+				failed.add()
+				return retry.After(wait, errFailed)
+			})()
+			back.wait()
+			return failed.rateUntil(back.last.Load().Add(-wait))
+		})
+	})
+	report.Note("through six levels and back", rates[0].Median(), "/s")
+}
