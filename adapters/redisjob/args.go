@@ -43,7 +43,12 @@ func (c *typedCall[T]) progress(original []byte, limit int) ([]byte, error) {
 	return encodeArgs(json.RawMessage(mergeArgs(original, before, after)), limit)
 }
 
+// decodeArgs decodes valid JSON into a value that shares no memory with it.
 func decodeArgs[T any](data []byte, into *T) error {
+	if raw, ok := any(into).(*json.RawMessage); ok {
+		*raw = bytes.Clone(data)
+		return nil
+	}
 	decoder := json.NewDecoder(bytes.NewReader(data))
 	decoder.UseNumber()
 	return decoder.Decode(into)

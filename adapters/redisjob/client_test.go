@@ -319,3 +319,36 @@ func TestAPartitionCountThatWouldStrandJobsIsRefused(t *testing.T) {
 	require.NoError(t, r.rdb.Del(t.Context(), "app:partitions").Err())
 	r.until("the worker restores the record", func() bool { return r.rdb.Get(t.Context(), "app:partitions").Val() == "4" })
 }
+
+func TestMergedCallsAddEachJobOnceAndAnswerEachCaller(t *testing.T) {
+	r := newRig(t)
+	require.NoError(t, r.rdb.Set(t.Context(), "app:queue:spoilt", "text", 0).Err())
+	var callers sync.WaitGroup
+	for i := range 24 {
+		callers.Go(func() {
+			for n := range 200 {
+				// Pairs of callers send the same ids.
+				request := redisjob.Request{Type: "job", ID: fmt.Sprint(i/2, "-", n)}
+				if i < 2 && n%50 == 0 {
+					request.Queue = "spoilt"
+				}
+				_, err := r.client.Enqueue(context.Background(), request)
+				assert.Equal(t, request.Queue == "spoilt", err != nil, err)
+			}
+		})
+	}
+	callers.Wait()
+	var ids tally[string]
+	for _, entry := range r.queued() {
+		ids.add(strings.Split(entry, `"`)[5])
+	}
+	distinct, total := ids.sum()
+	assert.Equal(t, []int{2396, 2396}, []int{distinct, total})
+	assert.Less(t, r.scriptCalls(), 24*200/2, "calls were merged")
+
+	// A refusal leaves no trace that would make the next try pass for a repeat.
+	_, err := r.client.Enqueue(t.Context(), redisjob.Request{Type: "job", ID: "0-0", Queue: "spoilt"})
+	assert.ErrorContains(t, err, "not a list")
+	r.enqueue(redisjob.Request{ID: "0-0"})
+	assert.Len(t, r.queued(), 2397)
+}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/retry/retry/adapters/redisjob/internal/spawn"
 	"github.com/retry/retry/adapters/redisjob/internal/store"
 )
 
@@ -27,8 +28,11 @@ type consumer struct {
 	lease *lease
 	// hungry is set while the partition is known to have ready jobs.
 	hungry bool
-	timer  *time.Timer
-	watch  watcher
+	// appetite limits a claim. It starts again from 1 after a failed call, or a
+	// reply too large to arrive in time would be claimed and lost for ever.
+	appetite int
+	timer    *time.Timer
+	watch    watcher
 }
 
 // A lease is a worker's hold on its jobs in one partition.
@@ -56,8 +60,9 @@ func (r *report) answer(counted bool) {
 	}
 }
 
-func newConsumer(s *shift, p *store.Partition) *consumer {
+func newConsumer(s *shift, p *store.Partition, blockable bool) *consumer {
 	c := &consumer{shift: s, partition: p, poke: make(chan struct{}, 1), gone: make(chan struct{}), timer: time.NewTimer(0)}
+	c.watch.polls, c.appetite = !blockable, store.MaxExchange
 	c.renew()
 	return c
 }
@@ -154,7 +159,7 @@ func (c *consumer) await(closing <-chan struct{}) (slots int, open bool) {
 	if len(c.consumers) > 1 {
 		most = (most + 1) / 2 // a partition that hangs must not hold up the rest
 	}
-	return slots + c.take(min(most, store.MaxExchange)-slots), true
+	return slots + c.take(min(most, c.appetite)-slots), true
 }
 
 // next takes the reports for one call. Those of a lost lease count for nothing.
@@ -196,7 +201,7 @@ func (c *consumer) exchange(ctx context.Context, slots int) error {
 			// Other partitions can use the slots meanwhile. If this call did claim
 			// jobs, the repeat lists their tokens and they are put back.
 			c.free(x.Slots)
-			x.Slots = 0
+			x.Slots, c.appetite = 0, 1
 		}
 		return err
 	})
@@ -210,6 +215,9 @@ func (c *consumer) exchange(ctx context.Context, slots int) error {
 		reports[i].answer(!answer.Lost && answer.Counted[i])
 	}
 	c.free(x.Slots - len(answer.Claims))
+	if x.Slots > 0 {
+		c.appetite = min(2*c.appetite, store.MaxExchange)
+	}
 	if answer.Lost {
 		c.config.Logger.WarnContext(ctx, "redisjob: the worker was taken for dead; cancelling the jobs that were handed on",
 			"jobs", len(l.held))
@@ -262,7 +270,7 @@ func (c *consumer) dispatch(claims []store.Claim) {
 	}
 	if start {
 		for _, claim := range claims {
-			go (&task{consumer: c, lease: c.lease, claim: claim}).serve()
+			spawn.Go((&task{consumer: c, lease: c.lease, claim: claim}).serve)
 		}
 		return
 	}

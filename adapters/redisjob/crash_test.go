@@ -224,3 +224,16 @@ func TestKillsUnderLoadLoseNothing(t *testing.T) {
 		require.Positive(t, r.ledger(fmt.Sprint("done ", i)), i)
 	}
 }
+
+func TestACrashAfterAnAcquittalBlamesTheJobsThenInFlight(t *testing.T) {
+	r := newRig(t)
+	r.push(`{"v":1,"id":"innocent","type":"job","crashes":2,"args":{}}`)
+	child := r.spawn(shortLease)
+	r.until("the suspect has run", func() bool { return r.ledger("done innocent") == 1 })
+	r.enqueue(redisjob.Request{Args: deed{Kill: true}})
+	receive(t, child.Exited())
+
+	serve(r, redisjob.WorkerConfig{Lease: shortLease, Queues: map[string]int{"elsewhere": 1}}, succeed)
+	r.untilCensus(census{Ready: 1})
+	assert.Contains(t, r.queued()[0], `"crashes":1`)
+}

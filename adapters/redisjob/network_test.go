@@ -247,3 +247,29 @@ func TestWrongCredentialsFailAtOnceAndStayOutOfErrors(t *testing.T) {
 		assert.False(t, errors.Is(err, redisjob.ErrOutcomeUnknown))
 	}
 }
+
+func TestAWorkerClaimsLessWhenLargeRepliesNeverArrive(t *testing.T) {
+	r := newRig(t)
+	narrow, proxy := r.proxied(redis.Options{MaxRetries: -1})
+	proxy.Filter(func(p testproxy.Piece) testproxy.Verdict {
+		if !p.ToServer && bytes.Count(p.Data, []byte(`"args"`)) > 2 {
+			return testproxy.Drop
+		}
+		return testproxy.Pass
+	})
+	r.fill(20, redisjob.Request{})
+	serve(narrow, redisjob.WorkerConfig{}, succeed)
+	r.untilCensus(census{})
+}
+
+func TestASmallPoolIsNotUsedUpByBlockingCalls(t *testing.T) {
+	r := newRig(t)
+	small, _ := r.proxied(redis.Options{PoolSize: 2})
+	serve(small, redisjob.WorkerConfig{Partitions: 16}, succeed)
+	small.untilLogged("the worker polls")
+	for range 50 {
+		small.enqueue(redisjob.Request{})
+	}
+	r.untilCensus(census{})
+	assert.Contains(t, []string{"0", "1"}, r.info("clients", "blocked_clients"))
+}

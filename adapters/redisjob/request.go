@@ -84,7 +84,7 @@ func (c *Client) prepare(r Request, batch string, carrier map[string]string) (st
 		}
 	}
 	entry, err := job.Encode()
-	return store.Item{ID: r.ID, Queue: r.Queue, Unique: r.UniqueKey, Entry: entry, Delay: r.Delay}, err
+	return store.Item{ID: r.ID, Queue: r.Queue, Unique: r.UniqueKey, Entry: entry, SealedBy: job.SealedBy, Delay: r.Delay}, err
 }
 
 func encodeArgs(args any, limit int) (data []byte, err error) {

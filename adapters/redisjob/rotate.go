@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/redisjob/internal/format"
 	"github.com/retry/retry/adapters/redisjob/internal/store"
 )
@@ -164,6 +165,9 @@ func (in *Inspector) reseal(place store.Place, entry string) (string, error) {
 	job, death, err := unwrap(place, entry)
 	if !slices.ContainsFunc(job.KeyIDs(), func(id string) bool { return id != in.keys.Primary() }) {
 		return "", nil
+	}
+	if err == nil && death != nil && death.Version > format.Version {
+		err = retry.ErrUnknownVersion
 	}
 	if err == nil {
 		err = job.Reseal(in.keys)

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -238,5 +237,5 @@ func TestAUserLimitedToTheNamespaceCanDoEverything(t *testing.T) {
 	limited.kill(2, redisjob.Request{})
 	limited.replay(limited.listAll(redisjob.DeadFilter{})[0].ID)
 	assert.Equal(t, census{Ready: 1, Dead: 1}, limited.census())
-	assert.False(t, strings.Contains(limited.logs.String(), "NOPERM"))
+	assert.NotContains(t, limited.logs.String(), "NOPERM")
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -40,8 +41,13 @@ func (w *Worker) newShift(ctx context.Context, partitions []*store.Partition) *s
 	s := &shift{Worker: w, slots: make(chan struct{}, w.config.Concurrency), stopping: ctx.Done()}
 	s.jobs, s.cancelJobs = context.WithCancelCause(context.WithoutCancel(ctx))
 	s.free(w.config.Concurrency)
-	for _, p := range partitions {
-		s.consumers = append(s.consumers, newConsumer(s, p))
+	blockable := store.Blockable(ctx, partitions)
+	for i, p := range partitions {
+		s.consumers = append(s.consumers, newConsumer(s, p, blockable[i]))
+	}
+	if slices.Contains(blockable, false) {
+		w.config.Logger.WarnContext(ctx, "redisjob: the Redis client's PoolSize is below two connections a partition, "+
+			"so the worker polls for new jobs", "interval", pollInterval)
 	}
 	return s
 }

@@ -14,7 +14,11 @@ type watcher struct {
 	woken chan struct{}
 	// blocked is set from arm until the wait has ended.
 	blocked atomic.Bool
+	// polls is set if there is no connection to spare, and it only keeps time.
+	polls bool
 }
+
+const pollInterval = 100 * time.Millisecond
 
 // arm asks for one value on woken when work arrives.
 func (w *watcher) arm() {
@@ -48,14 +52,13 @@ func (w *watcher) start(ctx context.Context, c *consumer) (stop func()) {
 }
 
 func (w *watcher) wait(ctx context.Context, c *consumer, name string, quit <-chan struct{}) {
-	for {
-		woken, err := c.partition.AwaitWork(ctx, name, c.queues)
-		if woken {
-			break
-		}
+	for woken := false; !woken; {
 		var pause time.Duration
-		if err != nil { // the consumer's own calls report an outage
-			pause = c.beat()
+		var err error
+		if w.polls {
+			woken, pause = true, pollInterval
+		} else if woken, err = c.partition.AwaitWork(ctx, name, c.queues); err != nil {
+			pause = c.beat() // the consumer's own calls report an outage
 		}
 		select {
 		case <-quit:

@@ -25,7 +25,7 @@ type email struct {
 	Tags     []string `json:"tags"`
 }
 
-var payload = email{1234567, "someone@example.com", "welcome-back", []string{"weekly", "promo1"}}
+var payload = email{1234567, "someone@example.com", "welcome-back", []string{"weekly", "promo12"}}
 
 // A contender is a job library on a server. Both encode the payload on each
 // enqueue, and have their default settings but for the concurrency.

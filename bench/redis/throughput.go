@@ -110,14 +110,14 @@ func enqueue(r *measure.Report, s *server) {
 		name          string
 		goroutines, n int
 		target        float64
-	}{{"enqueue, 1 goroutine", 1, *jobs / 4, 1}, {"enqueue, 16 goroutines", 16, *jobs, 3}} {
+	}{{"enqueue, 1 goroutine", 1, *jobs / 4, 1}, {"enqueue, 16 goroutines", 16, *jobs, 3}, {"enqueue, 128 goroutines", 128, *jobs, 0}} {
 		rate := func(ctx context.Context, maker func() contender) func() float64 {
 			return func() float64 {
 				s.flush()
 				return produce(ctx, maker(), c.n, c.goroutines)
 			}
 		}
-		rates := measure.Rounds(2**rounds-1, rate(background, plain), rate(background, other),
+		rates := measure.Rounds(*rounds, rate(background, plain), rate(background, other),
 			rate(cancellable, plain), rate(cancellable, other), rate(background, encrypted))
 		compare(r, c.name, rates[0], rates[1], c.target)
 		r.Note(c.name+", cancellable context: faster than Asynq", rates[2].Over(rates[3]), "x")

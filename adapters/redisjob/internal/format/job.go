@@ -81,6 +81,13 @@ func (j *Job) Record(f Failure) {
 // Stranded and whatever of the identity was readable. The error matches
 // [retry.ErrUnknownVersion] if a newer release wrote the entry.
 func Decode(entry string) (*Job, error) {
+	if j := decodeFresh(entry); j != nil {
+		return j, nil
+	}
+	return decode(entry)
+}
+
+func decode(entry string) (*Job, error) {
 	entry, stranded := cutStranded(entry)
 	data := []byte(entry)
 	j := &Job{Entry: entry, Stranded: stranded}
@@ -117,6 +124,13 @@ func (j *Job) check() error {
 // Encode returns the entry for j. The arguments keep their exact bytes, and
 // fields that a newer release added to j.Entry are carried over.
 func (j *Job) Encode() (string, error) {
+	if entry := j.encodeFresh(); entry != "" {
+		return entry, nil
+	}
+	return j.encode()
+}
+
+func (j *Job) encode() (string, error) {
 	header := *j
 	header.Args = nil // the encoder would compact and escape them
 	data, err := json.Marshal(&header)

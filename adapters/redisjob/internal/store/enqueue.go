@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -14,7 +14,9 @@ import (
 // An Item is a job to add.
 type Item struct {
 	ID, Queue, Unique, Entry string
-	Delay                    time.Duration
+	// SealedBy is the id of the key that Entry is encrypted under, if any.
+	SealedBy string
+	Delay    time.Duration
 }
 
 // Durability is what an enqueue asks of Redis. It is the same for every call on
@@ -34,99 +36,13 @@ type Result struct {
 	Unknown bool
 }
 
-// A merger sends one call at a time, with all the groups that arrived during
-// the one before. A lone caller thus waits for nobody, and a crowd shares its
-// round trips.
-type merger struct {
-	mu      sync.Mutex
-	busy    bool
-	waiting []*group
-}
-
-type group struct {
-	ctx    context.Context
-	items  []Item
-	result Result
-	done   chan struct{}
-}
-
-// The bounds of a merged call. One group may exceed them.
-const (
-	maxCallItems = 256
-	maxCallBytes = 4 << 20
-)
-
-// Enqueue adds all of the items or none.
-func (p *Partition) Enqueue(ctx context.Context, d Durability, items []Item) Result {
-	if err := ctx.Err(); err != nil {
-		return Result{Err: err}
-	}
-	g, m := &group{ctx: ctx, items: items, done: make(chan struct{})}, &p.merger
-	m.mu.Lock()
-	lead := !m.busy
-	if m.busy = true; !lead {
-		m.waiting = append(m.waiting, g)
-	}
-	m.mu.Unlock()
-
-	switch {
-	case lead && ctx.Done() == nil:
-		// With no context to watch, the caller can make the call itself.
-		defer func() {
-			if groups := m.take(); groups != nil {
-				go p.drain(d, groups)
-			}
-		}()
-		p.send(d, []*group{g})
-	case lead:
-		go p.drain(d, []*group{g})
-	}
-	select {
-	case <-g.done:
-		return g.result
-	case <-ctx.Done():
-		return Result{Err: ctx.Err(), Unknown: !m.withdraw(g)}
-	}
-}
-
-// drain ends when nobody is waiting.
-func (p *Partition) drain(d Durability, groups []*group) {
-	for ; groups != nil; groups = p.merger.take() {
-		p.send(d, groups)
-	}
-}
-
-// take returns the groups of the next call, or nil and gives up the lead.
-func (m *merger) take() []*group {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	n, items, bytes := 0, 0, 0
-	for ; n < len(m.waiting) && items < maxCallItems && bytes < maxCallBytes; n++ {
-		for _, item := range m.waiting[n].items {
-			items, bytes = items+1, bytes+len(item.Entry)
-		}
-	}
-	if m.busy = n > 0; !m.busy {
-		m.waiting = nil
-		return nil
-	}
-	groups := slices.Clone(m.waiting[:n])
-	m.waiting = slices.Delete(m.waiting, 0, n)
-	return groups
-}
-
-// withdraw reports whether g was taken back before it was sent.
-func (m *merger) withdraw(g *group) bool {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	i := slices.Index(m.waiting, g)
-	if i >= 0 {
-		m.waiting = slices.Delete(m.waiting, i, i+1)
-	}
-	return i >= 0
-}
-
+// send makes one call, and answers its groups.
 func (p *Partition) send(d Durability, groups []*group) {
+	// One caller's cancellation must not fail the others.
+	ctx := context.WithoutCancel(groups[0].ctx)
+	if d.Replicas == 0 && p.tryAppend(ctx, d, groups) {
+		return
+	}
 	args := append(make([]any, 0, 1+6*len(groups)), millis(d.Window))
 	for _, g := range groups {
 		args = append(args, len(g.items))
@@ -135,20 +51,49 @@ func (p *Partition) send(d Durability, groups []*group) {
 			args = append(args, &item.ID, &item.Queue, millis(item.Delay), &item.Unique, &item.Entry)
 		}
 	}
-	// One caller's cancellation must not fail the others.
-	r, unreplicated, err := p.runEnqueue(context.WithoutCancel(groups[0].ctx), d, args)
+	r, unreplicated, err := p.runEnqueue(ctx, d, args)
 	for _, g := range groups {
 		if err != nil {
-			// go-redis may have sent the call before, so most errors prove
-			// nothing. A repeat would have got past a full server.
-			refused := redis.IsOOMError(err) || redis.IsAuthError(err)
-			g.result = Result{Err: err, Unknown: !refused}
+			g.result = Result{Err: err, Unknown: !refused(err)}
 		} else {
 			g.result = readResult(&r, unreplicated)
 		}
 		close(g.done)
 	}
 }
+
+// tryAppend answers the groups by the short script, if it suits them all.
+func (p *Partition) tryAppend(ctx context.Context, d Durability, groups []*group) bool {
+	first := &groups[0].items[0]
+	if slices.ContainsFunc(groups, func(g *group) bool {
+		item := &g.items[0]
+		return len(g.items) > 1 || item.Delay > 0 || item.Unique != "" || item.Queue != first.Queue || item.SealedBy != first.SealedBy
+	}) {
+		return false
+	}
+	keys, args := make([]string, 0, len(groups)+1), make([]any, 0, len(groups)+4)
+	for _, g := range groups {
+		keys, args = append(keys, p.prefix+"seen:"+g.items[0].ID), append(args, &g.items[0].Entry)
+	}
+	keys, args = append(keys, p.prefix+"queue:"+first.Queue), append(args, millis(d.Window), &p.prefix, &first.Queue)
+	if first.SealedBy != "" {
+		args = append(args, &first.SealedBy)
+	}
+	err := appendScript.Run(ctx, p.rdb, keys, args...).Err()
+	if err != nil && (refused(err) || strings.Contains(err.Error(), "WRONGTYPE")) {
+		return false // the long script can tell which of them are stored already
+	}
+	for _, g := range groups {
+		g.result = Result{Err: err, Unknown: err != nil}
+		close(g.done)
+	}
+	return true
+}
+
+// refused reports an error that proves that nothing was added. go-redis may
+// have sent the call before, so most prove nothing. But a repeat of the long
+// script would have got past a full server.
+func refused(err error) bool { return redis.IsOOMError(err) || redis.IsAuthError(err) }
 
 func readResult(r *reply, unreplicated error) Result {
 	switch item := next[any](r).(type) {

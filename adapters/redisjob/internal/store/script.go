@@ -8,27 +8,30 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/retry/retry/adapters/redisjob/internal/spawn"
 )
 
 //go:embed lua
 var sources embed.FS
 
 var (
-	enqueueScript   = load("enqueue")
-	exchangeScript  = load("settle", "exchange")
-	fenceScript     = load("fence")
-	vacateScript    = load("settle", "vacate")
-	interruptScript = load("interrupt")
-	pauseScript     = load("pause")
-	exhumeScript    = load("exhume")
-	statsScript     = load("stats")
-	pageScript      = load("page")
-	replaceScript   = load("replace")
+	enqueueScript   = load("common", "enqueue")
+	appendScript    = load("append")
+	exchangeScript  = load("common", "settle", "exchange")
+	fenceScript     = load("common", "fence")
+	vacateScript    = load("common", "settle", "vacate")
+	interruptScript = load("common", "interrupt")
+	pauseScript     = load("common", "pause")
+	exhumeScript    = load("common", "exhume")
+	statsScript     = load("common", "stats")
+	pageScript      = load("common", "page")
+	replaceScript   = load("common", "replace")
 )
 
 func load(names ...string) *redis.Script {
 	var source strings.Builder
-	for _, name := range append([]string{"common"}, names...) {
+	for _, name := range names {
 		text, err := sources.ReadFile("lua/" + name + ".lua")
 		if err != nil {
 			panic(err)
@@ -56,11 +59,11 @@ func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
 	}
 	var value T
 	done := make(chan error, 1)
-	go func() {
+	spawn.Go(func() {
 		var err error
 		value, err = call()
 		done <- err
-	}()
+	})
 	select {
 	case err := <-done:
 		return value, err

@@ -177,6 +177,19 @@ func (p *Partition) node(ctx context.Context) (redis.UniversalClient, error) {
 	return p.rdb, nil
 }
 
+// Blockable says for each partition whether the client can spare a connection
+// to block on. Half of each server's pool is kept for everything else.
+func Blockable(ctx context.Context, partitions []*Partition) []bool {
+	blockable, taken := make([]bool, len(partitions)), map[*redis.Client]int{}
+	for i, p := range partitions {
+		node, _ := await(ctx, func() (redis.UniversalClient, error) { return p.node(ctx) })
+		client, _ := node.(*redis.Client)
+		taken[client]++
+		blockable[i] = client == nil || taken[client] <= client.Options().PoolSize/2
+	}
+	return blockable
+}
+
 // EvictionPolicy returns the server's maxmemory-policy, or "" if it does not
 // say. It asks INFO, since hosted servers often refuse CONFIG.
 func (p *Partition) EvictionPolicy(ctx context.Context) (string, error) {

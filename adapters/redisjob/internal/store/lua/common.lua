@@ -1,10 +1,11 @@
--- The start of every script.
+-- The start of every script but append.lua.
 --
 -- KEYS[1] is the partition's meta hash. Every other key is made from its
 -- prefix, and so lies in the same cluster slot.
 --
 -- Scripts do not roll back. Each writes an entry's new place before it clears
--- the old one, or checks first that the write cannot fail.
+-- the old one, or checks first that the write cannot fail. Bookkeeping uses
+-- pcall, so that it cannot stop a script halfway.
 local call = redis.call
 local meta = KEYS[1]
 local prefix = string.sub(meta, 1, -5)
@@ -35,7 +36,7 @@ end
 -- Follows a push of n entries that left the list this long.
 local function pushed(queue, n, length)
   if length == n then
-    call('SADD', prefix .. 'queues', queue)
+    redis.pcall('SADD', prefix .. 'queues', queue)
     wake(queue)
   end
 end
@@ -46,7 +47,7 @@ local function count_sealed(entry)
   local id = string.match(entry, '^{"v":%d+,"sealed_by":"([^"]+)"')
     or string.match(entry, '^{"stranded":%d+,"v":%d+,"sealed_by":"([^"]+)"')
   if id then
-    call('HINCRBY', prefix .. 'sealed', id, 1)
+    redis.pcall('HINCRBY', prefix .. 'sealed', id, 1)
   end
 end
 
@@ -54,7 +55,7 @@ end
 -- wait needs a marker.
 local function schedule(queue, entry, wait)
   call('ZADD', prefix .. 'scheduled:' .. queue, math.ceil(micros() / 1000) + wait, entry)
-  call('SADD', prefix .. 'queues', queue)
+  redis.pcall('SADD', prefix .. 'queues', queue)
   if wait < 2000 then
     wake(queue)
   end

@@ -123,7 +123,7 @@ for turn = 1, #open do
     call('HSET', held, unpack(claimed, first, n))
   end
   if taken > 0 then
-    call('HINCRBY', prefix .. 'heads', q.name, taken)
+    redis.pcall('HINCRBY', prefix .. 'heads', q.name, taken)
   end
   if taken < q.length then
     more = 1

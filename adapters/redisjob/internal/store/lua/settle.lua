@@ -16,10 +16,13 @@ end
 
 local function settle_one(lease, token, kind, entry, wait, id, unique)
   local held = prefix .. 'held:' .. lease
-  if call('HEXISTS', held, token) == 0 then
+  if kind == 'accompanied' then -- the job may have ended by now
+    call('HDEL', prefix .. 'lease:' .. lease, 'alone')
+    return true
+  elseif call('HEXISTS', held, token) == 0 then
     return false
-  elseif kind == 'alone' or kind == 'accompanied' then
-    call('HSET', prefix .. 'lease:' .. lease, 'alone', kind == 'alone' and token or '')
+  elseif kind == 'alone' then
+    call('HSET', prefix .. 'lease:' .. lease, 'alone', token)
     return true
   end
   local queue = string.match(token, '^[^:]*:(.*)$')
@@ -28,7 +31,7 @@ local function settle_one(lease, token, kind, entry, wait, id, unique)
   end
   if kind == 'front' then
     pushed(queue, 1, call('LPUSH', prefix .. 'queue:' .. queue, entry))
-    call('HINCRBY', prefix .. 'heads', queue, -1)
+    redis.pcall('HINCRBY', prefix .. 'heads', queue, -1)
   elseif kind == 'wait' and wait > 0 then
     schedule(queue, entry, wait)
   elseif kind == 'wait' then

@@ -1,0 +1,178 @@
+package redisjob_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+
+	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/keyring"
+	"github.com/retry/retry/adapters/redisjob"
+	"github.com/retry/retry/backoff"
+	"github.com/retry/retry/circuitbreaker"
+	"github.com/retry/retry/policy"
+)
+
+type Email struct {
+	To string `json:"to"`
+}
+
+func sendEmail(ctx context.Context, job *redisjob.Job[Email]) error {
+	if job.Args.To == "" {
+		return retry.Permanent(errors.New("no recipient"))
+	}
+	return deliver(ctx, job.Args.To)
+}
+
+func deliver(context.Context, string) error { return nil }
+
+// What the shorter examples take as given.
+var (
+	ctx       = context.Background()
+	rdb       redis.UniversalClient
+	client    *redisjob.Client
+	worker    *redisjob.Worker
+	inspector *redisjob.Inspector
+)
+
+func Example() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	rdb := redis.NewClient(&redis.Options{Addr: "localhost:6379"})
+	defer rdb.Close()
+
+	client, err := redisjob.NewClient(rdb, redisjob.ClientConfig{Namespace: "myapp"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if _, err := client.Enqueue(ctx, redisjob.Request{Type: "email", Args: Email{To: "a@example.com"}}); err != nil {
+		log.Fatal(err)
+	}
+
+	worker, err := redisjob.NewWorker(rdb, redisjob.WorkerConfig{Namespace: "myapp", Concurrency: 20})
+	if err != nil {
+		log.Fatal(err)
+	}
+	redisjob.Handle(worker, "email", sendEmail, redisjob.HandlerConfig{Timeout: time.Minute})
+	if err := worker.Run(ctx); err != nil {
+		log.Fatal(err)
+	}
+}
+
+// With the same id, a repeat after an unknown outcome is safe.
+func ExampleClient_Enqueue() {
+	request := redisjob.Request{Type: "email", Args: Email{To: "a@example.com"}}
+	id, err := client.Enqueue(ctx, request)
+	if errors.Is(err, redisjob.ErrOutcomeUnknown) {
+		request.ID = id
+		id, err = client.Enqueue(ctx, request)
+	}
+	fmt.Println(id, err)
+}
+
+func ExampleClient_EnqueueBatch() {
+	batch, err := client.EnqueueBatch(ctx, redisjob.Batch{ID: "newsletter-12", Jobs: []redisjob.Request{
+		{Type: "email", Args: Email{To: "a@example.com"}},
+		{Type: "email", Args: Email{To: "b@example.com"}, Delay: time.Hour},
+	}})
+	if errors.Is(err, redisjob.ErrOutcomeUnknown) {
+		_, err = client.EnqueueBatch(ctx, batch)
+	}
+	fmt.Println(err)
+}
+
+// While the breaker is open these jobs wait, with no attempt spent.
+func ExampleHandle() {
+	breaker := circuitbreaker.New(circuitbreaker.Config{})
+	redisjob.Handle(worker, "email", sendEmail, redisjob.HandlerConfig{Template: &retry.Template{
+		Policy:  breaker.Policy(policy.MaxAttempts(10)),
+		BackOff: backoff.ExponentialRandom(time.Second, 2, time.Hour),
+	}})
+}
+
+type Import struct{ Next, Rows int }
+
+func importRow(context.Context, int) error { return nil }
+
+// After a failure or a shutdown the import goes on from the row that it reached.
+func ExampleHandle_progress() {
+	redisjob.Handle(worker, "import", func(ctx context.Context, job *redisjob.Job[Import]) error {
+		for ; job.Args.Next < job.Args.Rows; job.Args.Next++ {
+			if err := importRow(ctx, job.Args.Next); err != nil {
+				return err
+			}
+		}
+		return nil
+	}, redisjob.HandlerConfig{})
+}
+
+// A handler is a plain function, so a test needs no server.
+func ExampleJob() {
+	err := sendEmail(ctx, &redisjob.Job[Email]{Info: redisjob.Info{Attempt: 1}})
+	decision := new(retry.Template).Next(retry.Input{Err: err})
+	fmt.Println(decision.Action, decision.Reason)
+	// Output: stop not_retryable
+}
+
+func ExampleMiddleware() {
+	var failures atomic.Int64
+	countFailures := func(ctx context.Context, _ redisjob.Info, next func(context.Context) error) error {
+		err := next(ctx)
+		if err != nil {
+			failures.Add(1)
+		}
+		return err
+	}
+	config := redisjob.WorkerConfig{Middleware: []redisjob.Middleware{redisjob.Logging(nil), countFailures}}
+
+	_ = config.Middleware[1](ctx, redisjob.Info{}, func(context.Context) error { return errors.New("down") })
+	fmt.Println(failures.Load())
+	// Output: 1
+}
+
+func ExampleInspector_ListDead() {
+	for cursor := ""; ; {
+		page, err := inspector.ListDead(ctx, redisjob.DeadFilter{Type: "email"}, cursor)
+		if err != nil {
+			log.Fatal(err)
+		}
+		for _, job := range page.Jobs {
+			fmt.Println(job.ID, job.Reason, job.Error)
+		}
+		if cursor = page.Next; cursor == "" {
+			break
+		}
+	}
+}
+
+func ExampleInspector_ReplayDead() {
+	filter := redisjob.DeadFilter{Reason: retry.Exhausted, After: time.Now().Add(-time.Hour)}
+	n, err := inspector.ReplayDead(ctx, filter, redisjob.BulkOptions{})
+	fmt.Println(n, err)
+}
+
+func ExampleInspector_Reencrypt() {
+	keys, err := keyring.Parse(os.Getenv("JOB_KEYS")) // new:…,old:…
+	if err != nil {
+		log.Fatal(err)
+	}
+	inspector, err := redisjob.NewInspector(rdb, redisjob.InspectorConfig{Namespace: "myapp", Keyring: keys})
+	if err != nil {
+		log.Fatal(err)
+	}
+	rotation, err := inspector.Reencrypt(ctx, redisjob.BulkOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, use := range rotation.InUse {
+		fmt.Printf("%+v\n", use)
+	}
+}
