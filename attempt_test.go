@@ -2,6 +2,7 @@ package retry_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"testing"
 	"time"
@@ -95,6 +96,28 @@ func TestAttempt(t *testing.T) {
 		assert.Equal(t, 1, d.State.Attempts)
 		assert.Equal(t, retry.BreakerOpen, d.Reason)
 		assert.GreaterOrEqual(t, d.Wait, 5*sec)
+	})
+	run(t, "a real failure spends an attempt, whatever it is joined with", func(t *testing.T) {
+		b := circuitbreaker.New(circuitbreaker.Config{Failures: 1})
+		require.Error(t, b.Execute(t.Context(), fail))
+		for _, other := range []error{b.Execute(t.Context(), fail), retry.Snooze(5 * sec)} {
+			d := new(retry.Template).Attempt(t.Context(), retry.State{}, script.Of(errors.Join(errB, other)).Run)
+			assert.Equal(t, 1, d.State.Attempts)
+			assert.Equal(t, 5*sec, d.Wait)
+			d = new(retry.Template).Attempt(t.Context(), retry.State{}, script.Of(errors.Join(other, other)).Run)
+			assert.Zero(t, d.State.Attempts)
+		}
+	})
+	run(t, "a veto kills, unless it is a snooze or comes at shutdown", func(t *testing.T) {
+		vetoed := func(ctx context.Context, veto error) retry.Decision {
+			l := retry.Listener{OnOpen: func(context.Context, retry.Event) error { return veto }}
+			return (&retry.Template{Listeners: []retry.Listener{l}}).Attempt(ctx, retry.State{}, fail)
+		}
+		assert.Equal(t, retry.Stop, vetoed(t.Context(), errB).Action)
+		assert.Equal(t, retry.Wait, vetoed(withTimeout(t, 0), context.DeadlineExceeded).Action)
+		d := vetoed(t.Context(), retry.Snooze(time.Minute))
+		assert.Equal(t, retry.Vetoed, d.Reason)
+		assert.GreaterOrEqual(t, d.Wait, time.Minute)
 	})
 	run(t, "a spent budget postpones, even past a time limit", func(t *testing.T) {
 		budget := policy.NewBudget(policy.BudgetConfig{Burst: 1, Refill: time.Hour})

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/engine"
+	"github.com/retry/retry/internal/guard"
 	"github.com/retry/retry/internal/marker"
 )
 
@@ -30,7 +31,7 @@ type Decision struct {
 	State State
 	// Reason says why, if Action is [Stop]. With [Wait] it is empty after a
 	// failure or a snooze, and set if [Template.Attempt] put the work off with
-	// no attempt spent: to [BreakerOpen], [BudgetSpent] or [Cancelled].
+	// no attempt spent: to [BreakerOpen], [BudgetSpent], [Vetoed] or [Cancelled].
 	Reason Reason
 	// Err is nil with [Done] and an [*Error] with [Stop]. With [Wait] it is
 	// the operation's error, or an [*Error] if the operation was not called.
@@ -68,7 +69,7 @@ func (t *Template) Next(in Input) Decision {
 	}
 	x := execution{t: t, traits: t.traits(), deadline: in.Deadline}
 	x.State = in.State
-	m := x.record(in.Err)
+	m := x.record(in.Err, nil)
 	wait, reason := x.decide(in.Err, m, in.Now)
 	if reason != "" {
 		x.stop(ending{reason: reason, unserved: m.Wait})
@@ -114,7 +115,10 @@ func (x *execution) decide(err error, m marker.Mark, now time.Time) (time.Durati
 		return 0, Deadline
 	}
 	if !f.Snooze {
-		s.LastWait = wait
+		s.LastWait, x.limit = wait, 0
+		if v.MaxWait > 0 {
+			x.limit = guard.Sum(f.Elapsed, v.MaxWait)
+		}
 	}
 	return wait, ""
 }

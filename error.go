@@ -44,8 +44,9 @@ type Error struct {
 	Reason Reason
 	// Attempts counts the failed attempts, the first call included.
 	Attempts int
-	// Err is the operation's last error, as it was returned. It is nil if the
-	// operation was not called.
+	// Err is the operation's last real error, as it was returned. A later
+	// attempt that only met an open breaker, or the end of the context, does not
+	// replace it: that error is in Cause. Err is nil if nothing was called.
 	Err error
 	// Cause is what stopped the template from outside, if anything did: the
 	// ended context's error and cause, circuitbreaker.ErrOpen, or a veto.

@@ -3,6 +3,7 @@ package retry
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/retry/retry/internal/attempt"
@@ -22,13 +23,16 @@ type execution struct {
 	ctx       context.Context
 	deadline  time.Time
 	first     *attempt.First
-	last      error // the last real error, or a snooze if there is none
-	previous  error // the last real error
-	ran       int   // the number of the latest attempt
-	called    bool  // some attempt got past the breakers inside it
-	retryable bool  // the policy would retry an error like the latest
-	timed     bool  // the clock must be read around attempts
-	queued    bool  // the waits happen elsewhere, and outlive ctx
+	limit     time.Duration // the elapsed time that the latest failure's verdict allows, or 0
+	last      error         // the last real error, or the latest if none is
+	aside     error         // a later refusal or interruption
+	previous  error         // the latest error but for snoozes
+	real      bool          // last is a real error
+	ran       int           // the number of the latest attempt
+	called    bool          // some attempt got past the breakers inside it
+	retryable bool          // the policy would retry an error like the latest
+	timed     bool          // the clock must be read around attempts
+	queued    bool          // the waits happen elsewhere, and outlive ctx
 }
 
 // number returns the number of the attempt that is running or comes next.
@@ -118,8 +122,8 @@ func (x *execution) settle(err, expired error, held *admission) {
 		return
 	}
 
-	m := x.record(err)
 	interrupted := x.ctx.Err()
+	m := x.record(err, interrupted)
 	var wait time.Duration
 	var reason Reason
 	postponed := x.queued && (m.Kind == marker.Refused || errors.Is(interrupted, context.Canceled))
@@ -157,16 +161,23 @@ func (x *execution) foresee(wait time.Duration, m marker.Mark) *guard.Refusal {
 	return x.traits.Guards.Peek(time.Time{}, wait, x.traits.Patient)
 }
 
-// record notes an attempt's error and returns its mark.
-func (x *execution) record(err error) marker.Mark {
+// record notes an attempt's error and returns its mark. interrupted is the
+// error of the caller's context.
+func (x *execution) record(err, interrupted error) marker.Mark {
 	m := marker.Of(err)
+	x.called = x.called || m.Kind != marker.Refused
 	if m.Kind != marker.Snooze {
 		x.previous = err
 	}
-	if m.Kind != marker.Snooze || x.previous == nil {
-		x.last = err
+	// These say nothing of why the operation fails, and must not hide what did.
+	hollow := m.Kind == marker.Snooze || m.Kind == marker.Refused ||
+		m.Kind != marker.Permanent && interrupted != nil && errors.Is(err, interrupted)
+	switch x.aside = nil; {
+	case !hollow || !x.real:
+		x.last, x.real = err, !hollow
+	case m.Kind != marker.Snooze:
+		x.aside = err
 	}
-	x.called = x.called || m.Kind != marker.Refused
 	return m
 }
 
@@ -177,6 +188,13 @@ func (x *execution) conclude(action Action, wait time.Duration, reason Reason, e
 func (x *execution) stop(end ending) { x.conclude(Stop, 0, end.reason, x.error(end)) }
 
 func (x *execution) error(end ending) *Error {
+	switch {
+	case x.aside == nil:
+	case end.cause == nil || errors.Is(x.aside, end.cause):
+		end.cause = x.aside
+	default:
+		end.cause = fmt.Errorf("%w: %w", end.cause, x.aside)
+	}
 	return newError(x.t.Name, end, x.State.Attempts, x.last, x.called)
 }
 

@@ -3,6 +3,8 @@ package retry
 import (
 	"context"
 	"errors"
+
+	"github.com/retry/retry/internal/marker"
 )
 
 // A Listener watches executions. Every function is optional. They run on the
@@ -12,7 +14,8 @@ import (
 // it is one delivery: one call of [Template.Attempt].
 type Listener struct {
 	// OnOpen runs before anything else. An error vetoes the execution, and
-	// later listeners are not opened.
+	// later listeners are not opened. In a queue a veto kills the work, unless
+	// it is a [Snooze] or ctx has ended: then the work is put off.
 	OnOpen func(ctx context.Context, e Event) error
 	// OnError runs after each attempt that failed or snoozed, before the wait.
 	// The event holds the attempt's error and the decision.
@@ -66,11 +69,24 @@ func (x *execution) observe(listeners []Listener, body func()) {
 		veto = l.OnOpen(x.ctx, Event{Name: x.t.Name, Attempt: x.number()})
 	}
 	if veto != nil {
-		x.stop(ending{reason: Vetoed, cause: veto})
+		x.vetoed(veto)
 	} else {
 		x.observe(listeners[1:], body)
 	}
 	returned = true
+}
+
+func (x *execution) vetoed(veto error) {
+	m := marker.Of(veto)
+	end := ending{reason: Vetoed, cause: veto, unserved: m.Wait}
+	switch {
+	case x.queued && x.ctx.Err() != nil: // as from a rate limiter, at shutdown
+		x.conclude(Wait, 0, Cancelled, x.error(end))
+	case x.queued && m.Kind == marker.Snooze:
+		x.postpone(Vetoed, m.Wait, x.error(end))
+	default:
+		x.stop(end)
+	}
 }
 
 // announce tells the listeners how an attempt ended.

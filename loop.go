@@ -73,7 +73,8 @@ func (x *execution) awaitAdmission(room []guard.Ticket) ([]guard.Ticket, ending)
 			f.Elapsed = x.elapsed(now)
 		}
 		wait := refusal.Jittered(rand.Int64N)
-		if v := x.ask(&f); v.Stop != "" || !x.fits(wait, v, now) {
+		// x.limit may come from a rule, which the refusal would not match.
+		if v := x.ask(&f); v.Stop != "" || !x.fits(wait, v, now) || x.limit > 0 && wait > x.limit-f.Elapsed {
 			return nil, refused(refusal, 0)
 		}
 		if !sleep(x.ctx, wait) {

@@ -12,7 +12,7 @@ import (
 //
 // Like the other markers it keeps the text of err and may be wrapped. The
 // outermost marker wins. Among joined errors Permanent wins, then the longest
-// wait.
+// wait; a snooze that is joined with a real failure still spends an attempt.
 func Permanent(err error) error { return mark(marker.Permanent, 0, err) }
 
 // After asks for the next attempt after exactly d instead of the back-off, if

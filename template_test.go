@@ -110,6 +110,23 @@ func TestGivingUpKeepsTheRealError(t *testing.T) {
 		assert.ErrorIs(t, err, errA)
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 	})
+	run(t, "the last attempt only meets the deadline", func(t *testing.T) {
+		op := script.Of(errA)
+		err := new(retry.Template).Execute(withTimeout(t, sec), func(ctx context.Context) error {
+			if err := op.Run(ctx); err != nil {
+				return err
+			}
+			return fmt.Errorf("dial: %w", hang(ctx))
+		})
+		assert.EqualError(t, err, "retry: deadline after 2 attempts (dial: context deadline exceeded): error A")
+		assert.ErrorIs(t, err, context.DeadlineExceeded)
+	})
+	run(t, "the last attempt only meets an open breaker", func(t *testing.T) {
+		b, op := circuitbreaker.New(circuitbreaker.Config{Failures: 2}), script.Loop(errA)
+		err := new(retry.Template).Execute(t.Context(), func(ctx context.Context) error { return b.Execute(ctx, op.Run) })
+		assert.Equal(t, errA, gaveUp(t, err, retry.Exhausted, 3).Err)
+		assert.ErrorIs(t, err, circuitbreaker.ErrOpen)
+	})
 	run(t, "a breaker opens", func(t *testing.T) {
 		tmpl := &retry.Template{Policy: circuitbreaker.New(circuitbreaker.Config{Failures: 2}).Policy(policy.Always())}
 		err := tmpl.Execute(t.Context(), script.Loop(errA).Run)

@@ -244,6 +244,11 @@ func TestWaitingForTheProbe(t *testing.T) {
 		assert.ErrorIs(t, (&retry.Template{Policy: b.Policy(policy.Timeout(sec))}).Execute(t.Context(), script.Of().Run), cb.ErrOpen)
 		assert.Zero(t, time.Since(start))
 	})
+	run(t, "stays within a rule's time limit", func(t *testing.T) {
+		rule := policy.Rule{Name: "down", Match: classifier.Is(errDown), Policy: policy.Timeout(sec)}
+		tmpl := &retry.Template{Policy: cb.New(cb.Config{Failures: 1, Wait: true}).Policy(policy.ByError(rule))}
+		assert.ErrorIs(t, tmpl.Execute(t.Context(), script.Of(errDown).Run), cb.ErrOpen)
+	})
 	run(t, "ends with the context", func(t *testing.T) {
 		b := cb.New(cb.Config{Failures: 1, Wait: true})
 		feed(t, b, errDown)

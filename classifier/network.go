@@ -7,11 +7,13 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 )
 
 // Network matches the network errors that may pass by themselves: timeouts,
-// refused, reset and broken connections, unreachable hosts, replies that were
+// refused, reset and broken connections and HTTP/2 streams, unreachable hosts, replies that were
 // cut short, and DNS servers that did not answer.
 //
 // It does not match a name that does not exist, a malformed address, a
@@ -40,5 +42,17 @@ func transient(err error) bool {
 	case interface{ Timeout() bool }:
 		return e.Timeout()
 	}
-	return err == io.ErrUnexpectedEOF
+	return err == io.ErrUnexpectedEOF || errors.Unwrap(err) == nil &&
+		slices.ContainsFunc(brokenHTTP, func(text string) bool { return strings.HasPrefix(err.Error(), text) })
+}
+
+// net/http gives these errors no exported type or value, only their text.
+var brokenHTTP = []string{
+	"http: server closed idle connection",
+	"http2: client conn", // lost, closed, not usable or not established
+	"http2: server sent GOAWAY",
+	"http2: Transport received GOAWAY",
+	"http2: Transport received Server's graceful shutdown GOAWAY",
+	"http2: Transport: cannot retry err",
+	"stream error: stream ID",
 }

@@ -241,6 +241,18 @@ func TestAMistakeHasItsLineAndField(t *testing.T) {
 	}
 }
 
+func TestASyntaxErrorHasItsLine(t *testing.T) {
+	for _, c := range []struct {
+		old, new string
+		line     int
+	}{
+		{"    attempt_timeout", "   attempt_timeout", 5}, {"{ratio: 0.1}", "*nowhere", 8}, {"rate_limited", "gr\xf6\xdfe", 10}, {"5s, jitter", "5s jitter", 6},
+	} {
+		_, err := config.Parse([]byte(strings.Replace(golden(t), c.old, c.new, 1)), options)
+		assert.ErrorContains(t, err, fmt.Sprintf("config: line %d: not valid", c.line))
+	}
+}
+
 func TestABrokenFileIsRefused(t *testing.T) {
 	bomb := "x-0: &a0 [x, x]\n"
 	for i := range 15 {

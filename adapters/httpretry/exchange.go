@@ -81,7 +81,9 @@ func (x *exchange) attempt(ctx context.Context) error {
 	req := x.req.WithContext(ctx)
 	req.Body = body
 	resp, err := send(x.transport.base(), req, x.timeout) //nolint:bodyclose // kept in x.resp, which run answers for
-	x.resp = resp
+	if x.resp = resp; err != nil && hungUp(err) {
+		err = hangUp{err}
+	}
 	return x.judge(req, err, w)
 }
 

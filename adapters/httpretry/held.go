@@ -20,30 +20,45 @@ const (
 type heldBody struct {
 	body    io.ReadCloser
 	started time.Time
-	done    chan struct{} // closed when ahead and err are final
-	ahead   bytes.Buffer
-	err     error // what ended the reading ahead; nil if the limit did
+	// ahead has room for all that is read ahead, and is closed at the end of it.
+	ahead chan []byte
+	done  chan struct{} // closed after ahead
+	err   error         // what ended the reading ahead; nil if a limit did
+	rest  []byte        // of the piece that Read took last
 }
 
 func hold(body io.ReadCloser) *heldBody {
-	h := &heldBody{body: body, started: time.Now(), done: make(chan struct{})}
+	const mostPieces = 256
+	h := &heldBody{body: body, started: time.Now(), ahead: make(chan []byte, mostPieces), done: make(chan struct{})}
 	go func() {
 		defer close(h.done)
-		// One byte more, so that a body of exactly the limit reaches its end.
-		_, h.err = io.CopyN(&h.ahead, body, drainBytes+1)
+		defer close(h.ahead)
+		buf := make([]byte, 4<<10)
+		// It goes past the limit, so that a body of exactly that size reaches its end.
+		for total, pieces := 0, 0; h.err == nil && total <= drainBytes && pieces < mostPieces; pieces++ {
+			var n int
+			n, h.err = body.Read(buf)
+			total += n
+			h.ahead <- bytes.Clone(buf[:n])
+		}
 	}()
 	return h
 }
 
 func (h *heldBody) Read(p []byte) (int, error) {
-	<-h.done
-	switch {
-	case h.ahead.Len() > 0:
-		return h.ahead.Read(p)
-	case h.err != nil:
-		return 0, h.err
+	for len(h.rest) == 0 {
+		var more bool
+		switch h.rest, more = <-h.ahead; {
+		case more:
+		case h.err != nil:
+			return 0, h.err
+		default:
+			return h.body.Read(p)
+		}
 	}
-	return h.body.Read(p)
+	n := copy(p, h.rest)
+	h.rest = h.rest[n:]
+	return n, nil
 }
 
 func (h *heldBody) Close() error {

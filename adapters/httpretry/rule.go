@@ -1,11 +1,9 @@
 package httpretry
 
 import (
-	"errors"
 	"io"
+	"net"
 	"net/http"
-	"slices"
-	"strings"
 
 	"github.com/retry/retry/classifier"
 )
@@ -30,20 +28,14 @@ func retryableStatus(code int) bool {
 	return false
 }
 
-var connectionError = classifier.Any(classifier.Network(), classifier.Is(io.EOF), classifier.Func(brokenConnection))
+var (
+	// When a server hangs up, net/http reports a bare EOF, or closes the socket
+	// and reports that. Elsewhere neither is a network fault.
+	hungUp          = classifier.Is(io.EOF, net.ErrClosed)
+	connectionError = classifier.Any(classifier.Network(), hungUp)
+)
 
-// net/http gives these errors no exported type or value, only their text.
-var brokenConnectionTexts = []string{
-	"http: server closed idle connection",
-	"http2: client conn", // lost, closed, not usable or not established
-	"http2: server sent GOAWAY",
-	"http2: Transport received GOAWAY",
-	"http2: Transport received Server's graceful shutdown GOAWAY",
-	"http2: Transport: cannot retry err",
-	"stream error: stream ID",
-}
+// hangUp shows such an error to [classifier.Network] as a reply that was cut short.
+type hangUp struct{ error }
 
-func brokenConnection(err error) bool {
-	return errors.Unwrap(err) == nil &&
-		slices.ContainsFunc(brokenConnectionTexts, func(text string) bool { return strings.HasPrefix(err.Error(), text) })
-}
+func (h hangUp) Unwrap() []error { return []error{h.error, io.ErrUnexpectedEOF} }

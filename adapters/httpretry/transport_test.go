@@ -146,9 +146,28 @@ func TestWhatIsRetried(t *testing.T) {
 		}
 		assert.EqualValues(r, 1, r.conns.Load(), "discarded responses are drained, so the connection is reused")
 	})
-	onBoth(t, "resets and cut connections", func(r *rig) {
+	onBoth(t, "resets and cut connections, also under the network classifier", func(r *rig) {
+		r.template.Policy = policy.Simple(3, classifier.Network())
 		r.serve(reset, func(http.ResponseWriter, *http.Request) { r.server.CloseClientConnections() }, status(200))
 		assert.Equal(r, "200 body", r.get().text)
+	})
+	onBoth(t, "a connection that is cut during an upload", func(r *rig) {
+		proxy, err := testproxy.Start(r.server.Listener.Addr().String())
+		require.NoError(r, err)
+		defer proxy.Close()
+		var sent atomic.Int64
+		proxy.Filter(func(p testproxy.Piece) testproxy.Verdict {
+			if sent.Add(int64(len(p.Data))) > 32<<10 {
+				return testproxy.Drop
+			}
+			return testproxy.Pass
+		})
+		r.onError(func(retry.Event) { sent.Store(0) })
+		r.template.Policy = policy.Simple(25, classifier.Network()) // which error comes first is a race
+		r.serve(status(200))
+		req := r.request(r.Context(), http.MethodPut, strings.NewReader(strings.Repeat("x", 4<<20)))
+		req.URL.Host = proxy.Addr()
+		assert.ErrorContains(r, r.do(req).err, "exhausted after 25 attempts")
 	})
 	onBoth(t, "an error after a status is the result", func(r *rig) {
 		r.serve(status(503), reset)
@@ -298,6 +317,17 @@ func TestTheLastResponseIsReadableWhateverStopsIt(t *testing.T) {
 		r.template.BackOff = backoff.Fixed(time.Hour)
 		r.serve(status(503))
 		assert.Equal(r, "503 body", r.do(r.request(ctx, http.MethodGet, nil)).text)
+	})
+	onBoth(t, "a deadline, while its body is still streaming", func(r *rig) {
+		ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+		defer cancel()
+		r.template.BackOff = backoff.Fixed(time.Hour)
+		r.serve(stalledBody)
+		resp, err := r.transport.RoundTrip(r.request(ctx, http.MethodGet, nil))
+		require.NoError(r, err)
+		defer resp.Body.Close()
+		_, err = io.ReadFull(resp.Body, make([]byte, len("body")))
+		assert.NoError(r, errors.Join(err, ctx.Err()))
 	})
 	onBoth(t, "except a cancellation that cuts off its body", func(r *rig) {
 		ctx, cancel := context.WithCancel(r.Context())

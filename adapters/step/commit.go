@@ -18,6 +18,9 @@ type commit[T any] struct {
 	// doubt is set while an attempt's outcome is unknown. Until it is settled,
 	// further attempts only read the checkpoint.
 	doubt *unknownCommit
+	// sent is set once a commit of ours may have reached the store. Until then,
+	// a checkpoint that looks like ours is another run's.
+	sent bool
 }
 
 // run returns what [retrier.try] does.
@@ -53,6 +56,7 @@ func (c *commit[T]) attempt(ctx context.Context) error {
 		return marker.Halt(marker.Unrepeatable, fatal{err})
 	}
 	cause := c.doubt.cause
+	c.sent = c.sent || !errors.Is(cause, ErrCheckpointMoved)
 	if landed, err := c.settle(ctx); landed || err != nil {
 		return err
 	}
@@ -68,7 +72,7 @@ func (c *commit[T]) settle(ctx context.Context) (landed bool, err error) {
 	switch {
 	case err != nil:
 		return false, fatal{fmt.Errorf("%w; reading the checkpoint back: %w", c.doubt, err)}
-	case stored.samePlace(c.chunk.Checkpoint):
+	case c.sent && stored.samePlace(c.chunk.Checkpoint):
 		c.doubt, c.chunk.Checkpoint = nil, stored
 		return true, nil
 	case stored.samePlace(c.chunk.Previous):

@@ -37,7 +37,7 @@ func (r *run[In, Out]) isolate(ctx context.Context, from, to int, last bool) err
 		chunk.Checkpoint = r.checkpointAt(r.places[to-1], to-from)
 	}
 
-	c := commit[Out]{writer: r.step.Writer, retrier: r.retrier, chunk: chunk}
+	c := commit[Out]{writer: r.step.Writer, retrier: r.writes, chunk: chunk}
 	bad, err := c.run(ctx)
 	switch {
 	case err == nil:
@@ -78,12 +78,13 @@ func (r *run[In, Out]) finalCheckpoint(n int) Checkpoint {
 
 func (r *run[In, Out]) afterWrite(ctx context.Context, chunk Chunk[Out]) error {
 	r.counts.Written += int64(len(chunk.Items))
-	var err error
 	if !r.step.Writer.Atomic {
-		err = r.save(ctx, chunk.Checkpoint)
+		if err := r.save(ctx, chunk.Checkpoint); err != nil {
+			return err
+		}
 	}
 	r.advance(chunk.Checkpoint)
-	return err
+	return nil
 }
 
 func (r *run[In, Out]) advance(to Checkpoint) {
@@ -98,7 +99,7 @@ func (r *run[In, Out]) save(ctx context.Context, c Checkpoint) error {
 		return nil
 	}
 	save := func(ctx context.Context) error { return r.step.Writer.Save(ctx, c) }
-	err := r.retrier.do(ctx, save)
+	err := r.writes.do(ctx, save)
 	if err != nil && ctx.Err() != nil {
 		// The items are committed, and a shutdown must not have them written again.
 		ctx, cancel := grace(ctx)

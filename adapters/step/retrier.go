@@ -20,10 +20,17 @@ type retrier struct {
 	rules    []*engine.Rule
 	skip     classifier.Classifier
 	retried  *int64
+	// cutShort matches an execution whose retries were ended from outside. Its
+	// item has not had its chance.
+	cutShort classifier.Classifier
 }
 
-func newRetrier(template *retry.Template, skip classifier.Classifier, retried *int64) *retrier {
+func newRetrier(ctx context.Context, template *retry.Template, skip classifier.Classifier, retried *int64) *retrier {
 	r := &retrier{skip: skip, retried: retried}
+	_, hurried := ctx.Deadline() // otherwise the time limit was the policy's own
+	r.cutShort = classifier.Any(classifier.Is(circuitbreaker.ErrOpen), classifier.Func(func(e *retry.Error) bool {
+		return e.Reason == retry.BudgetSpent || e.Reason == retry.Deadline && hurried
+	}))
 	if template != nil {
 		r.template = *template
 	}
@@ -44,7 +51,7 @@ type fatal struct{ error }
 func (f fatal) Unwrap() error { return f.error }
 
 func (r *retrier) skippable(err error) bool {
-	return err != nil && r.skip != nil && !errors.As(err, new(fatal)) && !errors.Is(err, circuitbreaker.ErrOpen) &&
+	return err != nil && r.skip != nil && !errors.As(err, new(fatal)) && !r.cutShort(err) &&
 		marker.Of(err).Kind != marker.Snooze && r.skip(err)
 }
 
@@ -85,9 +92,7 @@ func (r *retrier) try(ctx context.Context, op func(context.Context) error) (bad,
 		}
 		return marker.Halt(marker.Rejected, bad)
 	})
-	// An item whose retries were cut short from outside has not had its chance.
-	stop, _ := err.(*retry.Error)
-	if stop == nil || ctx.Err() != nil || stop.Reason == retry.BreakerOpen || stop.Reason == retry.BudgetSpent {
+	if err == nil || ctx.Err() != nil || r.cutShort(err) {
 		return nil, err
 	}
 	return bad, err

@@ -12,9 +12,9 @@ import (
 
 // run is one call of Run.
 type run[In, Out any] struct {
-	step      *Step[In, Out]
-	retrier   *retrier
-	chunkSize int
+	step                      *Step[In, Out]
+	reads, processing, writes *retrier
+	chunkSize                 int
 
 	counts    Counts
 	committed Checkpoint
@@ -35,7 +35,7 @@ type place[In any] struct {
 	read, filtered, skipped int64
 }
 
-func newRun[In, Out any](s *Step[In, Out]) (*run[In, Out], error) {
+func newRun[In, Out any](ctx context.Context, s *Step[In, Out]) (*run[In, Out], error) {
 	switch w := s.Writer; {
 	case s.Reader.Read == nil && s.Reader.seq == nil:
 		return nil, errors.New("Reader.Read is nil")
@@ -53,7 +53,15 @@ func newRun[In, Out any](s *Step[In, Out]) (*run[In, Out], error) {
 		return nil, errors.New("a step that keeps checkpoints needs an Input")
 	}
 	r := &run[In, Out]{step: s, chunkSize: cmp.Or(s.ChunkSize, 500)}
-	r.retrier = newRetrier(s.Template, s.Skip.Match, &r.counts.Retried)
+	stages := map[Stage]**retrier{Reading: &r.reads, Processing: &r.processing, Writing: &r.writes}
+	for stage := range s.Templates {
+		if stages[stage] == nil {
+			return nil, fmt.Errorf("there is no stage %q for Templates", stage)
+		}
+	}
+	for stage, retrier := range stages {
+		*retrier = newRetrier(ctx, cmp.Or(s.Templates[stage], s.Template), s.Skip.Match, &r.counts.Retried)
+	}
 	return r, nil
 }
 
@@ -65,11 +73,14 @@ func (r *run[In, Out]) toEnd(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return engine.Ended(ctx)
 	}
-	for item, err := range r.step.Reader.items(ctx, r.retrier) {
+	for item, err := range r.step.Reader.items(ctx, r.reads) {
 		switch {
 		case ctx.Err() != nil:
+			if err == nil && drop == 0 {
+				r.counts.Read++
+			}
 			return errors.Join(err, engine.Ended(ctx))
-		case err != nil && !r.retrier.skippable(err):
+		case err != nil && !r.reads.skippable(err):
 			return r.salvage(ctx, fmt.Errorf("reading item %d: %w", r.counts.Read-drop+1, err))
 		case drop > 0:
 			drop--
@@ -99,7 +110,7 @@ func (r *run[In, Out]) resume(ctx context.Context) (int64, error) {
 		return 0, nil
 	}
 	var stored Checkpoint
-	err := r.retrier.do(ctx, func(ctx context.Context) (err error) {
+	err := r.writes.do(ctx, func(ctx context.Context) (err error) {
 		stored, err = r.step.Writer.Load(ctx)
 		return err
 	})
@@ -119,7 +130,7 @@ func (r *run[In, Out]) resume(ctx context.Context) (int64, error) {
 	if seek == nil || stored.Finished {
 		return stored.Counts.Read, nil
 	}
-	if err := r.retrier.do(ctx, func(ctx context.Context) error { return seek(ctx, stored) }); err != nil {
+	if err := r.reads.do(ctx, func(ctx context.Context) error { return seek(ctx, stored) }); err != nil {
 		return 0, fmt.Errorf("seeking to the checkpoint: %w", err)
 	}
 	return 0, nil
@@ -141,7 +152,7 @@ func (r *run[In, Out]) take(ctx context.Context, item In, unreadable error) erro
 		output = *any(&item).(*Out)
 	} else {
 		filtered := false
-		bad, err := r.retrier.try(ctx, func(ctx context.Context) (err error) {
+		bad, err := r.processing.try(ctx, func(ctx context.Context) (err error) {
 			output, err = r.step.Process(ctx, item)
 			if filtered = errors.Is(err, ErrFilter); filtered {
 				return nil

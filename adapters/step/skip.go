@@ -13,8 +13,8 @@ import (
 type Skip[In, Out any] struct {
 	// Match selects the skippable errors. They are neither retried nor counted
 	// by a breaker, unless a [Rule] or a rule of policy.ByError matches them:
-	// then the item is skipped once those retries have failed. An open breaker
-	// and the end of the context are never an item's fault.
+	// then the item is skipped once those retries have failed. An open breaker,
+	// a spent budget and the context's end or deadline are never an item's fault.
 	Match classifier.Classifier
 	// Limit is the most items that may be skipped, over all runs. It is
 	// required with Match; math.MaxInt64 sets none.
@@ -22,8 +22,9 @@ type Skip[In, Out any] struct {
 	// OnSkip, if set, hears of each item before it is skipped. An error fails
 	// the step. After a restart it hears again of items past the checkpoint.
 	OnSkip func(ctx context.Context, skipped Skipped[In, Out]) error
-	// NoIsolation makes a skippable error of a write end the step. Otherwise
-	// the chunk is halved, and halved again, until each bad item fails alone.
+	// NoIsolation makes a skippable error of a write end the step, unless
+	// ChunkSize is 1. Otherwise the chunk is halved, and halved again, until each
+	// bad item fails alone.
 	NoIsolation bool
 }
 

@@ -38,6 +38,10 @@ type Step[In, Out any] struct {
 	// own. [Retrying] makes one from a few rules. A nil Policy makes 3 attempts,
 	// and a nil BackOff is backoff.Default. An open breaker is waited for.
 	Template *retry.Template
+	// Templates replaces Template for single stages. A breaker hears every stage
+	// that its template serves, so give one that guards only the writer to
+	// [Writing] alone, which also covers checkpoints.
+	Templates map[Stage]*retry.Template
 	// Skip says which errors cost an item instead of the step.
 	Skip Skip[In, Out]
 	// Progress, if set, is given the counts after each commit.
@@ -76,7 +80,7 @@ type Result struct {
 // If reading or processing fails for good, the items before the failure are
 // still written.
 func (s *Step[In, Out]) Run(ctx context.Context) (Result, error) {
-	r, err := newRun(s)
+	r, err := newRun(ctx, s)
 	if err != nil {
 		return Result{}, fmt.Errorf("step: %w", err)
 	}

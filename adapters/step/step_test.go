@@ -183,6 +183,16 @@ func TestRetrying(t *testing.T) {
 		finish(t, s)
 		assert.GreaterOrEqual(t, op.Waits()[0], 5*time.Second)
 	})
+	run(t, "a stage can have a template of its own", func(t *testing.T) {
+		var writes, others listener.Counter
+		s := new(store).step(4, 4)
+		s.Process = func(_ context.Context, n int) (int, error) { return n, nil }
+		s.Template = &retry.Template{Listeners: []retry.Listener{others.Listener()}}
+		s.Templates = map[step.Stage]*retry.Template{step.Writing: {Listeners: []retry.Listener{writes.Listener()}}}
+		finish(t, s)
+		assert.EqualValues(t, 4, others.Counts().Successes)
+		assert.EqualValues(t, 3, writes.Counts().Successes, "a load, a write and a save")
+	})
 	run(t, "waits for a breaker inside, and skips nothing for it", func(t *testing.T) {
 		b := circuitbreaker.New(circuitbreaker.Config{Failures: 1})
 		require.Error(t, b.Execute(t.Context(), script.Of(errLost).Run))
@@ -255,6 +265,19 @@ func TestSkipping(t *testing.T) {
 		s.Reader.Repeatable = true
 		assert.Equal(t, step.Counts{Read: 3, Written: 2, Skipped: 1}, finish(t, s))
 	})
+	run(t, "not an item whose retries a deadline or budget cut short", func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		db := store{bad: []int{1}}
+		s := db.step(1, 1)
+		s.Template = step.Retrying(backoff.Fixed(time.Minute), step.Rule{Match: classifier.Is(errBad), Retries: 5})
+		_, err := s.Run(ctx)
+		assert.ErrorIs(t, err, errBad)
+
+		db = store{before: script.Loop(&retry.Error{Reason: retry.BudgetSpent, Err: errBad}).Run}
+		_, err = db.step(1, 1).Run(t.Context())
+		assert.ErrorIs(t, err, errBad)
+	})
 	run(t, "the limit holds across restarts", func(t *testing.T) {
 		db := store{bad: []int{1, 3}}
 		s := db.step(4, 2)
@@ -310,6 +333,12 @@ func TestAnUnknownCommit(t *testing.T) {
 		assert.ErrorIs(t, err, step.ErrCommitUnknown)
 		assert.Equal(t, 1, db.writes)
 	})
+	run(t, "is not claimed if another run wrote the same chunk", func(t *testing.T) {
+		db := store{after: script.Of(step.CommitUnknown(step.ErrCheckpointMoved)).Run}
+		result, err := db.step(2, 2).Run(t.Context())
+		assert.ErrorIs(t, err, step.ErrCheckpointMoved)
+		assert.Zero(t, result.Written)
+	})
 	run(t, "stops the step if another run moved the checkpoint", func(t *testing.T) {
 		var db store
 		db.before = func(context.Context) error { db.checkpoint.Counts.Read = 99; return unknown }
@@ -328,9 +357,16 @@ func TestRestarting(t *testing.T) {
 		s.Writer.Atomic = false
 		result, err := s.Run(ctx)
 		assert.ErrorIs(t, err, context.Canceled)
-		assert.Equal(t, step.Counts{Read: 2, Written: 2}, result.Counts)
+		assert.Equal(t, step.Counts{Read: 3, Written: 2}, result.Counts, "the reader gave a third")
 		finish(t, s)
 		assert.Equal(t, []int{1, 2, 3, 4, 5}, db.rows)
+	})
+	run(t, "the result's checkpoint is one that was stored", func(t *testing.T) {
+		s := new(store).step(1, 2)
+		s.Writer.Atomic, s.Writer.Save = false, func(context.Context, step.Checkpoint) error { return errLost }
+		result, err := s.Run(t.Context())
+		assert.ErrorIs(t, err, errLost)
+		assert.Equal(t, step.Result{Counts: step.Counts{Read: 1, Written: 1, Retried: 2}}, result)
 	})
 	run(t, "seeks to the cursor", func(t *testing.T) {
 		db := store{before: script.Of(nil, retry.Permanent(errLost)).Run}

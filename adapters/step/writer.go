@@ -32,7 +32,7 @@ type Chunk[T any] struct {
 	Checkpoint Checkpoint
 	// Previous is the checkpoint that should be in the store now. An atomic
 	// writer that finds another should write nothing and return
-	// [CommitUnknown]: a commit that was thought lost has landed late, or
+	// CommitUnknown(ErrCheckpointMoved): a commit that was thought lost has landed late, or
 	// another run is at work.
 	Previous Checkpoint
 }

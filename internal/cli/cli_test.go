@@ -65,6 +65,7 @@ func write(t *testing.T, text string) string {
 func TestScheduleGivesEachWaitsRange(t *testing.T) {
 	for flags, want := range map[string]string{
 		"":                                   `{"waits":[{"min_ms":0,"max_ms":0},{"min_ms":0,"max_ms":0}]}`,
+		"--max-attempts 2 --initial 1m":      `{"waits":[{"min_ms":60000,"max_ms":60000}]}`,
 		"--max-attempts 1 --backoff default": `{"waits":[]}`,
 		"--max-attempts 4 --backoff exponential --initial 200ms --multiplier 3 --max 1s --jitter equal": `{"waits":[
 			{"min_ms":100,"max_ms":200},{"min_ms":300,"max_ms":600},{"min_ms":500,"max_ms":1000}]}`,
@@ -107,7 +108,7 @@ func TestUsageErrorsExit2AndNameTheCause(t *testing.T) {
 		"schedule --attempt-timeout 5":                    "--attempt-timeout: \"5\" has no unit",
 		"schedule --multiplier 1":                         "--multiplier: want a number above 1",
 		"schedule --backoff quadratic":                    "--backoff: want one of",
-		"schedule --initial 1m":                           "--max: 30s is less than initial",
+		"schedule --initial 1m --max 30s":                 "--max: 30s is less than initial",
 		"schedule --template a":                           "need --config",
 		"schedule --timeout 1s --config x":                "not both",
 		"schedule --template x --config " + payments:      `the file has "payments"`,

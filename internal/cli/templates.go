@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/classifier"
@@ -25,7 +26,7 @@ type templateFlags struct {
 	Backoff        string `group:"Policy from flags" placeholder:"KIND" help:"none, default, fixed, linear, exponential, exponential_random, uniform or decorrelated. Any flag below implies exponential."`
 	Initial        string `group:"Policy from flags" placeholder:"DURATION" help:"The first wait (default 100ms; in contention, 10ms)."`
 	Multiplier     string `group:"Policy from flags" placeholder:"X" help:"The growth of exponential waits (default 2)."`
-	Max            string `group:"Policy from flags" placeholder:"DURATION" help:"The longest wait (default 30s; in contention, 2s)."`
+	Max            string `group:"Policy from flags" placeholder:"DURATION" help:"The longest wait (default 30s; in contention, 2s; never below --initial)."`
 	Jitter         string `group:"Policy from flags" placeholder:"KIND" help:"none (default), full, equal or decorrelated."`
 }
 
@@ -105,6 +106,11 @@ func completeBackOff(t *terminal, keys map[string]string, defaults flagDefaults)
 			t.note("--%s has no effect with --backoff %s.", key, kind)
 			delete(keys, key)
 		}
+	}
+	// Both parse, or the first is reported as it is checked.
+	initial, _ := time.ParseDuration(cmp.Or(keys["initial"], keys["min"]))
+	if longest, _ := time.ParseDuration(defaults.max); initial > longest {
+		defaults.max = initial.String()
 	}
 	for key, value := range map[string]string{"initial": defaults.initial, "min": defaults.initial, "max": defaults.max} {
 		if slices.Contains(takes, key) {

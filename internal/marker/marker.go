@@ -93,14 +93,22 @@ func Of(err error) Mark {
 }
 
 func strongest(joined []error) (best Mark) {
+	spent := false // some branch is a real failure, which spends an attempt
 	for _, err := range joined {
 		m := Of(err)
 		if m.Kind == Permanent {
 			return m
 		}
+		spent = spent || m.Kind != Snooze && m.Kind != Refused
 		if m.Wait > best.Wait || m.Wait == best.Wait && m.Kind > best.Kind {
 			best = m
 		}
+	}
+	switch {
+	case spent && best.Kind == Snooze:
+		best.Kind = After
+	case spent && best.Kind == Refused:
+		best.Kind = AtLeast
 	}
 	return best
 }

@@ -12,6 +12,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"testing/iotest"
 
 	"go.yaml.in/yaml/v3"
 
@@ -144,7 +145,9 @@ func document(data []byte) (*yaml.Node, *Error) {
 		return nil, &Error{Err: errors.New("the file is larger than 1 MiB")}
 	}
 	var root *yaml.Node
-	for documents := yaml.NewDecoder(bytes.NewReader(data)); ; {
+	input := bytes.NewReader(data)
+	// Fed a byte at a time, the parser stops reading where it meets a mistake.
+	for documents := yaml.NewDecoder(iotest.OneByteReader(input)); ; {
 		var n yaml.Node
 		switch err := documents.Decode(&n); {
 		case err == io.EOF && root == nil:
@@ -152,7 +155,7 @@ func document(data []byte) (*yaml.Node, *Error) {
 		case err == io.EOF:
 			return root, nil
 		case err != nil:
-			return nil, syntax(err, data)
+			return nil, syntax(err, data, len(data)-input.Len())
 		case n.Content[0].Tag == "!!null":
 		case root != nil:
 			return nil, &Error{Line: n.Line, Err: errors.New("a second document starts here; a file holds one")}

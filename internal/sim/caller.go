@@ -49,8 +49,9 @@ type execution struct {
 	op    operation
 	done  func(error)
 	since time.Time
-	state retry.State
-	last  error
+	// before is the state from before the last failure.
+	before, state retry.State
+	last          error
 }
 
 func (x *execution) attempt() {
@@ -88,7 +89,7 @@ func (x *execution) settle(err error, tickets []guard.Ticket) {
 		return
 	}
 	d := x.template.Next(retry.Input{State: x.state, Err: err, Now: now})
-	x.state, x.last = d.State, err
+	x.before, x.state, x.last = x.state, d.State, err
 	if len(tickets) > 0 {
 		x.guards.Report(now, tickets, guard.Judge(err, marker.Of(err), nil, d.Reason != retry.NotRetryable), err)
 	}
@@ -103,12 +104,13 @@ func (x *execution) settle(err error, tickets []guard.Ticket) {
 
 func (x *execution) refused(r *guard.Refusal) {
 	if r.Awaited(false) {
-		// Waiting for a breaker is bound as a snooze is: by time limits alone.
-		wait, state := r.Jittered(x.world.random.Int64N), x.state
-		if state.Started.IsZero() {
-			state.Started = x.since
+		// The time limits must allow the wait, as if the last failure had asked for it.
+		wait := r.Jittered(x.world.random.Int64N)
+		in := retry.Input{State: x.before, Err: retry.After(wait, x.last), Now: x.world.time()}
+		if x.last == nil {
+			in.State.Started, in.Err = x.since, retry.Snooze(wait)
 		}
-		if x.template.Next(retry.Input{State: state, Err: retry.Snooze(wait), Now: x.world.time()}).Action == retry.Wait {
+		if x.template.Next(in).Action == retry.Wait {
 			x.world.after(wait, x.attempt)
 			return
 		}

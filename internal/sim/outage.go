@@ -2,6 +2,7 @@ package sim
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"golang.org/x/exp/stats"
@@ -46,19 +47,23 @@ type OutageResult struct {
 	P50MS *float64 `json:"p50_ms"`
 	P90MS *float64 `json:"p90_ms"`
 	P99MS *float64 `json:"p99_ms"`
-	// RecoveryMS is the time from the end of the outage until goodput is back,
-	// for good, at nine tenths of what a healthy server would give without retries.
+	// RecoveryMS is the time from the end of the outage until new requests
+	// succeed, for good, nine tenths as often as on a healthy server without retries.
 	RecoveryMS *float64 `json:"recovery_ms"`
 
 	Series []Point `json:"-"`
 }
 
 // A Point counts the events of one interval.
-type Point struct{ Arrivals, Load, Goodput int }
+type Point struct {
+	Arrivals, Load, Goodput int
+	// served counts those of the arrivals that succeeded, whenever that was.
+	served int
+}
 
 // intervals divides the run, so that each has enough requests to judge it by.
 func (o *Outage) intervals() (n int, length time.Duration) {
-	n = int(max(min(o.Rate*o.Duration.Seconds()/200, 240), 1))
+	n = int(max(min(o.Rate*o.Duration.Seconds()/50, 240), 1))
 	return n, (o.Duration + time.Duration(n) - 1) / time.Duration(n)
 }
 
@@ -101,6 +106,7 @@ func (o *Outage) Run(ctx context.Context, template func() *retry.Template) (Outa
 		clients[arrivals.IntN(o.Clients)](func(err error) {
 			if err == nil {
 				point().Goodput++
+				r.Series[start/interval].served++
 				latencies = append(latencies, milliseconds(w.now-start))
 			}
 		})
@@ -115,14 +121,21 @@ func (o *Outage) Run(ctx context.Context, template func() *retry.Template) (Outa
 	if len(latencies) > 0 {
 		q := stats.Quantiles(latencies, 0.5, 0.9, 0.99)
 		r.P50MS, r.P90MS, r.P99MS = &q[0], &q[1], &q[2]
+		// The latest requests have not had the time to succeed.
+		unsettled := int(math.Ceil(q[2] / milliseconds(interval)))
+		r.RecoveryMS = o.recovery(r.Series[:max(n-unsettled, 1)], interval)
 	}
-	r.RecoveryMS = o.recovery(r.Series, interval)
 	return r, nil
 }
 
 func (o *Outage) recovery(series []Point, interval time.Duration) *float64 {
-	healthy := len(series) // the first of the intervals that are healthy to the end
-	for healthy > 0 && float64(series[healthy-1].Goodput) >= 0.9*(1-o.FailureRate)*float64(series[healthy-1].Arrivals) {
+	well := func(p Point) bool {
+		expected := (1 - o.FailureRate) * float64(p.Arrivals)
+		noise := 4 * math.Sqrt(expected*o.FailureRate) // binomial standard deviations
+		return float64(p.served) >= 0.9*expected-noise
+	}
+	healthy := len(series) // the first of the intervals that are well to the end
+	for healthy > 0 && well(series[healthy-1]) {
 		healthy--
 	}
 	if healthy == len(series) {

@@ -186,6 +186,15 @@ func TestPlainRetriesSustainAStormThatABudgetEnds(t *testing.T) {
 	assert.Len(t, svg.Panels[1].Lines, 2)
 }
 
+func TestNoiseAndSlownessAreNoOutage(t *testing.T) {
+	noisy, slow := smallOutage(), smallOutage()
+	noisy.Length, noisy.FailureRate = 0, 0.5
+	slow.Length, slow.ServiceTime, slow.ClientTimeout = 0, 500*ms, time.Minute
+	for _, o := range []*Outage{noisy, slow} {
+		assert.Equal(t, new(0.0), runOutage(t, o, policy.Never).RecoveryMS)
+	}
+}
+
 func TestLayersMultiplyTheLoadUnlessNotNested(t *testing.T) {
 	o := smallOutage()
 	o.Layers, o.FailFast, o.Start, o.Length, o.ClientTimeout = 3, true, 0, o.Duration, time.Hour
