@@ -3,6 +3,7 @@ package amqpconn
 import (
 	"context"
 	"log/slog"
+	"time"
 
 	"github.com/retry/retry/internal/delivery"
 )
@@ -104,6 +105,12 @@ func (l *link) emit(kind EventKind, name string, err error) {
 	switch kind {
 	case RecoveryRefused, RecoveryAbandoned:
 		level = slog.LevelError
+	case AttemptFailed:
+		if time.Since(l.warned) < 10*time.Second {
+			level = slog.LevelDebug // an outage must not flood the log
+		} else {
+			l.warned = time.Now()
+		}
 	case ChannelLost, ChannelRestored:
 		if refusal(err) != nil || err == nil {
 			level = slog.LevelDebug // the caller that was refused has the error

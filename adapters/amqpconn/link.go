@@ -30,6 +30,7 @@ type link struct {
 	// These belong to the supervisor.
 	closes <-chan *amqp.Error
 	since  time.Time // when the socket was made
+	warned time.Time // when a failed attempt was last logged as a warning
 	flaps  int       // sockets in a row that did not last
 }
 
@@ -63,7 +64,7 @@ func (l *link) adopt(s *socket) {
 		defer s.drop()
 		for {
 			select {
-			case <-closes:
+			case <-closes: //nolint:errcheck // the supervisor reports it
 				return
 			case b, ok := <-blocks:
 				if !ok {

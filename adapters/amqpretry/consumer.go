@@ -10,7 +10,9 @@ import (
 
 	amqp "github.com/rabbitmq/amqp091-go"
 
+	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/policy"
 )
 
 // A Consumer runs a handler on a queue's messages.
@@ -140,6 +142,29 @@ type lane struct {
 	err     error
 }
 
+func (l *lane) subscribe(ctx context.Context, conn *amqpconn.Conn) (_ *amqpconn.Consumer, err error) {
+	if l.channel == nil {
+		if l.channel, err = conn.Channel(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := l.channel.Qos(ctx, l.prefetch); err != nil {
+		return nil, err
+	}
+	return l.channel.Consume(ctx, amqpconn.Subscription{Queue: l.queue})
+}
+
+// outlasting repeats a call that the connection's own template ran out on. Only
+// a refusal should end a consumer, not an outage that fell in a pause.
+var outlasting = &retry.Template{
+	Name:    "amqp subscribe",
+	BackOff: persistence.BackOff,
+	Policy: policy.If(func(err error) bool {
+		gaveUp, ok := errors.AsType[*retry.Error](err)
+		return ok && gaveUp.Reason != retry.NotRetryable && !errors.Is(err, amqpconn.ErrClosed)
+	}),
+}
+
 // consume subscribes whenever the gate is open, until the run stops taking.
 func (r *run) consume(l *lane) (err error) {
 	defer func() {
@@ -150,18 +175,12 @@ func (r *run) consume(l *lane) (err error) {
 	if !sleep(r.taking, l.after) {
 		return nil
 	}
-	if l.channel, err = r.conn.Channel(r.taking); err != nil {
-		return err
-	}
-	if err := l.channel.Qos(r.taking, l.prefetch); err != nil {
-		return err
-	}
 	for {
 		shut, open := r.gate.await(r.taking)
 		if !open {
 			return nil
 		}
-		consumer, err := l.channel.Consume(r.taking, amqpconn.Subscription{Queue: l.queue})
+		consumer, err := retry.Do(r.taking, outlasting, func(ctx context.Context) (*amqpconn.Consumer, error) { return l.subscribe(ctx, r.conn) })
 		if err != nil {
 			return notFound(err)
 		}

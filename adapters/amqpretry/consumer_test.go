@@ -76,6 +76,29 @@ func TestAnOpenBreakerPausesConsumptionAndSpendsNoAttempts(t *testing.T) {
 	assert.Len(t, spent, 100)
 }
 
+func TestAnOutageDuringAPauseDoesNotEndTheConsumer(t *testing.T) {
+	r := newRig(t, common)
+	var timeouts atomic.Int32
+	impatient, err := amqpconn.Dial(r.ctx, amqpconn.Config{
+		URLs: []string{amqptest.URL(r.proxy.Addr())}, Logger: r.logger(),
+		Calls: &retry.Template{Policy: policy.Never(), AttemptTimeout: 3 * time.Second, Listeners: []retry.Listener{{
+			OnError: func(context.Context, retry.Event) { timeouts.Add(1) },
+		}}},
+	})
+	require.NoError(t, err)
+	require.NoError(t, r.conn.Close(r.ctx))
+	r.conn = impatient
+	breaker := circuitbreaker.New(circuitbreaker.Config{Failures: 1, OpenTimeout: 2 * time.Second})
+	calls := r.record(amqpretry.ConsumerConfig{Template: &retry.Template{Policy: breaker.Policy(policy.Always()), BackOff: backoff.None()}}, failOnce)
+	r.send("m")
+	r.logs("pausing")
+	r.proxy.Refuse(true)
+	r.proxy.Cut()
+	amqptest.Eventually(t, "both queues' subscriptions to time out", func() bool { return timeouts.Load() >= 2 })
+	r.proxy.Refuse(false)
+	collect(t, calls, []string{"m"}, retried)
+}
+
 func TestABreakerInsideTheHandlerPostponesOnlyItsMessages(t *testing.T) {
 	r := newRig(t, common)
 	breaker := circuitbreaker.New(circuitbreaker.Config{Failures: 1, OpenTimeout: time.Second})

@@ -115,13 +115,13 @@ func (j *judge) attempt(b *job, m *Message, state retry.State) {
 	result := errGoexit
 	defer func() {
 		if panicked != nil {
-			j.complain(b, "amqpretry: a policy, back-off or listener panicked", panicked)
+			j.complain(b, "amqpretry: a policy, back-off, listener or error panicked", panicked)
 		}
 		switch {
 		case decision.Action != "":
 		case called:
 			// The template broke down. The default one still bounds the retries.
-			decision = defaultTemplate.Next(retry.Input{State: state, Err: result})
+			decision = fallback(state, result)
 		default:
 			decision = retry.Decision{Action: retry.Wait, State: state, Wait: jittered(time.Second)}
 		}
@@ -138,6 +138,16 @@ func (j *judge) attempt(b *job, m *Message, state retry.State) {
 		})
 		return nil
 	})
+}
+
+func fallback(state retry.State, result error) (d retry.Decision) {
+	next := func() error { d = defaultTemplate.Next(retry.Input{State: state, Err: result}); return nil }
+	if delivery.Protect(next) != nil {
+		// The error itself panics when it is unwrapped, as a nil pointer does.
+		result = fmt.Errorf("the handler returned a broken %T: %s", result, describe(result))
+		_ = next()
+	}
+	return d
 }
 
 func (j *judge) carryOut(b *job, d retry.Decision, called bool) {

@@ -3,6 +3,7 @@ package amqpretry_test
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"runtime"
 	"strings"
 	"sync/atomic"
@@ -203,11 +204,15 @@ func TestPanicsAndWorseAreRetriedAndRecorded(t *testing.T) {
 			}
 		case "broken":
 			return brokenError{}
+		case "typed nil":
+			if m.Attempt == 1 {
+				return (*fs.PathError)(nil)
+			}
 		}
 		return errors.New("\xff" + strings.Repeat("é", 200_000))
 	})
-	r.send("panic", "goexit", "broken", "long")
-	for range 4 {
+	r.send("panic", "goexit", "broken", "typed nil", "long")
+	for range 5 {
 		dead := amqptest.Receive(t, r.deaths)
 		assert.Equal(t, 2, dead.Attempts, dead.ID)
 		assert.LessOrEqual(t, len(dead.Error), 4096)

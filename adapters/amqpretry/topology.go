@@ -109,7 +109,7 @@ func checkQueueName(name string) error {
 // checkArgs refuses the arguments that lose messages or release them early.
 func checkArgs(field string, args amqp.Table, also ...string) error {
 	for _, name := range slices.Sorted(maps.Keys(args)) {
-		why := ""
+		var why string
 		switch {
 		case name == amqp.QueueTTLArg:
 			why = "it deletes an idle queue with its messages"
