@@ -155,11 +155,9 @@ func (c *consumer) await(closing <-chan struct{}) (slots int, open bool) {
 		c.free(slots)
 		return 0, true
 	}
-	most := c.config.Concurrency
-	if len(c.consumers) > 1 {
-		most = (most + 1) / 2 // a partition that hangs must not hold up the rest
-	}
-	return slots + c.take(min(most, c.appetite)-slots), true
+	// Half of the slots at most: short jobs then run while Redis claims the next
+	// half, and a partition that hangs does not hold up the rest.
+	return slots + c.take(min((c.config.Concurrency+1)/2, c.appetite)-slots), true
 }
 
 // next takes the reports for one call. Those of a lost lease count for nothing.

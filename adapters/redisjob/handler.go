@@ -104,8 +104,8 @@ const defaultAttempts = 26
 
 // defaultBackOff waits n⁴ + 15 + 10n seconds after the nth failure.
 var defaultBackOff = backoff.Func(func(attempt int) time.Duration {
-	n := time.Duration(min(attempt, 300)) // a Duration holds no more
-	return (n*n*n*n + 15 + 10*n) * time.Second
+	n := int64(min(attempt, 300)) // a Duration holds no more
+	return time.Duration(n*n*n*n+15+10*n) * time.Second
 })
 
 // inherit returns own, with each unset field taken from parent. Either may be nil.

@@ -82,10 +82,11 @@ func (s *shift) work(ctx context.Context) error {
 	close(closing)
 	defer time.AfterFunc(s.patience(), cutLink).Stop()
 	consumers.Wait()
+	err := errors.Join(errs...)
 	if busy > 0 {
-		errs = append(errs, fmt.Errorf("%d cancelled jobs have not ended", busy))
+		err = errors.Join(err, fmt.Errorf("%d cancelled jobs have not ended", busy))
 	}
-	return failed("shutdown left work for the lease's expiry to recover", errors.Join(errs...))
+	return failed("shutdown left work for the lease's expiry to recover", err)
 }
 
 // claiming reports whether the worker takes new jobs.

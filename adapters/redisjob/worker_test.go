@@ -297,3 +297,22 @@ func TestTheCarrierSurvivesRetriesDeathAndReplay(t *testing.T) {
 		assert.Equal(t, "00-ab", receive(t, seen))
 	}
 }
+
+// A worker's poll would hide a missing marker, at the price of a second's delay.
+func TestEveryWayIntoAnEmptyQueueLeavesAMarkerForAnIdleWorker(t *testing.T) {
+	r := newRig(t)
+	r.kill(1, redisjob.Request{})
+	for name, add := range map[string]func(){
+		"plain":   func() { r.enqueue(redisjob.Request{}) },
+		"batch":   func() { r.fill(2, redisjob.Request{}) },
+		"delayed": func() { r.enqueue(redisjob.Request{Delay: time.Second}) },
+		"replay":  func() { r.replay(idsOf(r.listAll(redisjob.DeadFilter{}))...) },
+		"resume": func() {
+			require.NoError(t, errors.Join(r.inspector.Pause(t.Context(), "default"), r.inspector.Resume(t.Context(), "default")))
+		},
+	} {
+		require.NoError(t, r.rdb.Del(t.Context(), "app:wake:default", "app:queue:default").Err())
+		add()
+		assert.EqualValues(t, 1, r.rdb.LLen(t.Context(), "app:wake:default").Val(), name)
+	}
+}
