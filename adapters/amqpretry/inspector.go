@@ -26,7 +26,7 @@ type InspectorConfig struct {
 //
 // AMQP shows a message only by delivering it. So while a call looks through a
 // queue it holds the messages that it has passed, and other inspectors neither
-// see nor count those. It takes time in proportion to how far it looks.
+// see nor count those. Each message that it looks at costs a round trip.
 type Inspector struct {
 	conn   *amqpconn.Conn
 	config InspectorConfig

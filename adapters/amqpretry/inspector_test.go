@@ -3,7 +3,9 @@ package amqpretry_test
 import (
 	"context"
 	"testing"
+	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -103,6 +105,18 @@ func TestReplayDeleteAndDryRunAcrossQueues(t *testing.T) {
 	assert.Equal(t, []int{64, 128, 148, 149}, progress)
 	counts(148, 1, 1, 0)
 	assert.Equal(t, 1, amqptest.Receive(t, r.record(amqpretry.ConsumerConfig{}, succeed)).Attempt)
+}
+
+func TestTheLastAcksOfABulkOperationAreNotLostWithItsChannel(t *testing.T) {
+	r := newRig(t, common)
+	for range 5 {
+		r.broker.Send(t, "", r.queue+".dead", make([]amqp.Publishing, 64)...)
+		n, err := r.inspector(nil).DeleteDead(r.ctx, amqpretry.DeadFilter{}, amqpretry.BulkOptions{})
+		require.NoError(t, err)
+		require.Equal(t, 64, n)
+		time.Sleep(100 * ms) // for any that come back
+		require.Empty(t, r.list(amqpretry.DeadFilter{}))
+	}
 }
 
 func TestAReplayStopsAtTheCountItStartedWith(t *testing.T) {

@@ -113,6 +113,16 @@ func (s *scan) through(ctx context.Context, from source) (err error) {
 	held := &holding{tags: map[uint64]struct{}{}}
 	taken := 0
 	defer func() {
+		if taken > len(held.tags) {
+			// A channel holds acks back while a quorum queue is behind, and drops
+			// them if it closes. A get is answered once the queue has caught up.
+			settling, cancel := afterwards(ctx)
+			defer cancel()
+			if d, ok, _ := s.channel.Get(settling, from.name); ok && d.Acknowledger == held.channel {
+				held.tags[d.DeliveryTag] = struct{}{}
+				taken = min(taken+1, from.size)
+			}
+		}
 		if putErr := s.putBack(ctx, from.name, held, from.size-taken); err == nil {
 			err = putErr
 		}
