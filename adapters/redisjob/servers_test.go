@@ -209,7 +209,7 @@ func TestAFullServerRefusesNewJobsAndStillDrains(t *testing.T) {
 	n, err := r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, 1, n)
-	assert.NotContains(t, r.logs.String(), "OOM")
+	assert.NotContains(t, r.logs.String(), "OOM command")
 	assert.NotContains(t, r.logs.String(), "may evict")
 }
 

@@ -1,10 +1,8 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"math"
 	"strings"
 	"time"
 
@@ -192,6 +190,14 @@ type Watch struct {
 // A reaper that has just started has seen no gap and ends them at once, except
 // one that ran a job alone, as that would condemn the job.
 func (p *Partition) Fence(ctx context.Context, w *Watch, ttl time.Duration) ([]Ended, error) {
+	if w.last == 0 {
+		now, err := p.Now(ctx)
+		if err != nil {
+			w.broken = true
+			return nil, err
+		}
+		w.last, w.since = now.UnixMilli(), now.UnixMilli()
+	}
 	scope := "all"
 	if w.last-w.since < millis(ttl) {
 		if scope = "shared"; w.broken {
@@ -199,20 +205,16 @@ func (p *Partition) Fence(ctx context.Context, w *Watch, ttl time.Duration) ([]E
 		}
 	}
 	// The script judges the gap, since the call itself may sit out an outage.
-	deadline := int64(math.MaxInt64 >> 11)
-	if w.last != 0 {
-		deadline = w.last + millis(ttl/2)
-	}
+	deadline := w.last + millis(ttl/2)
 	r, err := p.run(ctx, fenceScript, scope, deadline)
 	if err != nil {
-		w.broken = w.broken || w.last == 0
 		return nil, err
 	}
 	now := r.number()
 	if now > deadline {
 		w.since, w.broken = now, true
 	}
-	w.last, w.since = now, cmp.Or(w.since, now)
+	w.last = now
 	var ended []Ended
 	for r.more() {
 		ended = append(ended, Ended{r.text(), r.text()})
