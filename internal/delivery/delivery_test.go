@@ -1,6 +1,7 @@
 package delivery_test
 
 import (
+	"context"
 	"io"
 	"testing"
 
@@ -22,4 +23,16 @@ func TestClippedTextIsValidAndWithinItsLimit(t *testing.T) {
 	for text, want := range map[string]string{"größe": "größe", "größer!": "grö…", "a\xffb": "a\uFFFDb", "12345678": "12345678"} {
 		assert.Equal(t, want, delivery.Clip(text, 8))
 	}
+}
+
+func TestAGraftedContextTakesValuesAndNotTheEnd(t *testing.T) {
+	type key struct{}
+	ctx, cancel := context.WithCancelCause(t.Context())
+	from, end := context.WithTimeout(context.WithValue(ctx, key{}, "trace"), 0)
+	defer end()
+	grafted := delivery.WithValuesOf(ctx, from)
+	assert.Equal(t, "trace", grafted.Value(key{}))
+	require.NoError(t, grafted.Err())
+	cancel(io.EOF)
+	assert.Equal(t, io.EOF, context.Cause(grafted))
 }
