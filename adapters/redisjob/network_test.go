@@ -174,7 +174,7 @@ func TestAnOutageLongerThanTheLeaseRecoversAndCondemnsNothing(t *testing.T) {
 	time.Sleep(lease + lease/10)
 	require.NoError(t, r.server.Thaw())
 	r.until("the first is back", workers(1))
-	time.Sleep(lease / 3)
+	time.Sleep(lease / 2) // two rounds of the reaper
 	proxy.Refuse(false)
 	r.until("both are back", workers(2))
 

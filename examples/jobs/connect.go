@@ -32,8 +32,8 @@ func (s *shop) connect(ctx context.Context, url string) (disconnect func(), err 
 		return nil, fmt.Errorf("cannot use that server: %w", err)
 	}
 	return func() {
-		for keys := s.rdb.Scan(ctx, 0, s.namespace+":*", 1000).Iterator(); keys.Next(ctx); {
-			s.rdb.Del(ctx, keys.Val())
+		for key := range s.rdb.Scan(ctx, 0, s.namespace+":*", 1000).Iterator().Vals(ctx) {
+			s.rdb.Del(ctx, key)
 		}
 		s.rdb.Close()
 	}, nil
