@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -43,6 +44,8 @@ func (t *amqpTarget) start(ctx context.Context) (addr, dir string, err error) {
 	if err := amqpretry.DeclareQueue(ctx, conn, topology, amqpretry.Queue{Name: queue}); err != nil {
 		return "", "", err
 	}
+	// RabbitMQ 3.10 may not recover a quorum queue that was declared just before a kill.
+	pause(ctx, 3*time.Second)
 	t.inspector, err = amqpretry.NewInspector(conn, amqpretry.InspectorConfig{Topology: topology, Queues: []string{queue}})
 	return t.broker.Addr, t.broker.Dir, err
 }
@@ -105,7 +108,7 @@ func (t *amqpTarget) pending(ctx context.Context) (n int, err error) {
 
 func (t *amqpTarget) dead(ctx context.Context) (map[int][]retry.Reason, error) {
 	dead := map[int][]retry.Reason{}
-	messages, err := t.inspector.ListDead(ctx, amqpretry.DeadFilter{})
+	messages, err := t.inspector.ListDead(ctx, amqpretry.DeadFilter{Limit: math.MaxInt32})
 	for _, m := range messages {
 		dead[number(m.ID)] = append(dead[number(m.ID)], m.Reason)
 	}

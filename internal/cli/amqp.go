@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"strconv"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/amqpconn"
@@ -107,27 +106,18 @@ func (s *amqpStore) each(f filter, use func(amqpretry.DeadFilter) (int, error)) 
 	return total, nil
 }
 
-// list pages by counting: a broker shows a message only by delivering those before it.
-func (s *amqpStore) list(ctx context.Context, f filter, cursor string) ([]letter, string, error) {
-	offset, err := strconv.Atoi(cmp.Or(cursor, "0"))
-	if err != nil || offset < 0 || offset > maxLimit {
-		return nil, "", usagef("--cursor %q did not come from this command", cursor)
+// list has no pages: looking at a queue's messages can reorder them.
+func (s *amqpStore) list(ctx context.Context, f filter, cursor string) (letters []letter, next string, err error) {
+	if cursor != "" {
+		return nil, "", usagef("--cursor is for Redis; raise --limit instead")
 	}
-	var letters []letter
-	end, seen := offset+f.limit, 0
-	f.limit = end + 1 // one more shows whether there is a next page
 	_, err = s.each(f, func(selected amqpretry.DeadFilter) (int, error) {
 		messages, err := s.inspector.ListDead(ctx, selected)
 		for _, m := range messages {
-			if seen++; seen > offset && seen <= end {
-				letters = append(letters, s.letter(m))
-			}
+			letters = append(letters, s.letter(m))
 		}
 		return len(messages), err
 	})
-	if seen > end {
-		return letters, strconv.Itoa(end), err
-	}
 	return letters, "", err
 }
 
@@ -178,15 +168,21 @@ func (s *amqpStore) delete(ctx context.Context, f filter, o bulk) (int, error) {
 	})
 }
 
-// pin goes by count, since new deaths join the back of each queue.
+// pin goes by id, as neither the order of a queue nor the times in it can be
+// relied on. The count keeps it from growing by a duplicate that dies later.
 func (s *amqpStore) pin(ctx context.Context, f filter) (pinned []filter, err error) {
+	f.limit = cmp.Or(f.limit, maxLimit)
 	_, err = s.each(f, func(selected amqpretry.DeadFilter) (int, error) {
-		n, err := s.inspector.DeleteDead(ctx, selected, amqpretry.BulkOptions{DryRun: true})
-		if one := f; n > 0 {
-			one.queue, one.limit = selected.Queue, n
+		messages, err := s.inspector.ListDead(ctx, selected)
+		one := f
+		one.queue, one.limit, one.ids = selected.Queue, len(messages), nil
+		for _, m := range messages {
+			one.ids = append(one.ids, m.ID)
+		}
+		if len(messages) > 0 {
 			pinned = append(pinned, one)
 		}
-		return n, err
+		return len(messages), err
 	})
 	return pinned, err
 }

@@ -68,14 +68,14 @@ func (f *decryptFlags) keysIfAsked() (*keyring.Keyring, error) {
 
 type deadListCommand struct {
 	Limit  int    `default:"100" help:"The size of a page."`
-	Cursor string `help:"Where to go on from, as the page before printed it."`
+	Cursor string `help:"Where to go on from, as the page before printed it (Redis)."`
 	filterFlags
 	storeFlags
 	decryptFlags
 }
 
 func (deadListCommand) Help() string {
-	return `Redis lists the latest deaths first, and RabbitMQ the earliest.
+	return `Redis lists the latest deaths first, in pages. RabbitMQ gives no order and no pages.
 
 Examples:
 
@@ -106,6 +106,8 @@ func (c *deadListCommand) Run(ctx context.Context, t *terminal) error {
 		}
 		if next != "" && !t.json {
 			defer t.note("There are more: add --cursor %s", next)
+		} else if next == "" && len(letters) == c.Limit {
+			defer t.note("There may be more: raise --limit.")
 		}
 		return errors.Join(report(t, struct {
 			Dead []letter `json:"dead"`
