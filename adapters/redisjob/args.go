@@ -40,7 +40,11 @@ func (c *typedCall[T]) progress(original []byte, limit int) ([]byte, error) {
 	if err != nil || bytes.Equal(before, after) {
 		return nil, err
 	}
-	return encodeArgs(json.RawMessage(mergeArgs(original, before, after)), limit)
+	merged := mergeArgs(original, before, after)
+	if err := decodeArgs(merged, new(T)); err != nil {
+		return nil, fmt.Errorf("the handler could not read them back: %w", err)
+	}
+	return encodeArgs(json.RawMessage(merged), limit)
 }
 
 // decodeArgs decodes valid JSON into a value that shares no memory with it.

@@ -87,7 +87,7 @@ func (c *Client) Enqueue(ctx context.Context, request Request) (string, error) {
 	if err != nil {
 		return "", failed("enqueue", err)
 	}
-	if err = c.add(ctx, item.ID, []store.Item{item}); err != nil && !errors.Is(err, ErrOutcomeUnknown) {
+	if err = c.add(ctx, []store.Item{item}); err != nil && !errors.Is(err, ErrOutcomeUnknown) {
 		return "", err
 	}
 	return item.ID, err
@@ -124,7 +124,7 @@ func (c *Client) EnqueueBatch(ctx context.Context, batch Batch) (Batch, error) {
 	}
 	items, err := c.prepareBatch(batch, c.carrier(ctx))
 	if err == nil && len(items) > 0 {
-		err = c.add(ctx, batch.ID, items)
+		err = c.add(ctx, items)
 	}
 	if err != nil && !errors.Is(err, ErrOutcomeUnknown) {
 		return Batch{}, err
@@ -164,14 +164,14 @@ func (c *Client) carrier(ctx context.Context) map[string]string {
 	return carrier
 }
 
-// add sends items to the partition of their unique keys, or else of id. Either
-// way a repeat goes where the first call went.
-func (c *Client) add(ctx context.Context, id string, items []store.Item) error {
+// add sends items to the partition of their unique keys, or else of the first
+// one's id. Either way a repeat goes where the first call went.
+func (c *Client) add(ctx context.Context, items []store.Item) error {
 	partitions, err := c.store.Open(ctx)
 	if err != nil {
 		return failed("enqueue", err)
 	}
-	home, first := store.Pick(partitions, id), ""
+	home, first := store.Pick(partitions, items[0].ID), ""
 	for _, item := range items {
 		if item.Unique == "" {
 			continue

@@ -7,6 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
+	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/redisjob/internal/spawn"
 	"github.com/retry/retry/adapters/redisjob/internal/store"
 )
@@ -28,6 +31,8 @@ type consumer struct {
 	lease *lease
 	// hungry is set while the partition is known to have ready jobs.
 	hungry bool
+	// served is set once a call has succeeded.
+	served bool
 	// appetite limits a claim. It starts again from 1 after a failed call, or a
 	// reply too large to arrive in time would be claimed and lost for ever.
 	appetite int
@@ -80,13 +85,16 @@ func (c *consumer) send(r report) {
 	c.nudge()
 }
 
-// confirm sends an outcome and reports whether it counted.
-func (c *consumer) confirm(l *lease, o store.Outcome) bool {
+// confirm sends an outcome and reports whether it counted, or false at timeout,
+// which may be nil. The outcome is still sent then.
+func (c *consumer) confirm(l *lease, o store.Outcome, timeout <-chan time.Time) bool {
 	counted := make(chan bool, 1)
 	c.send(report{Outcome: o, lease: l, counted: counted})
 	select {
 	case ok := <-counted:
 		return ok
+	case <-timeout:
+		return false
 	case <-c.gone:
 		return false
 	}
@@ -116,7 +124,7 @@ func (c *consumer) run(ctx context.Context, closing <-chan struct{}) error {
 			break
 		}
 		if err := c.exchange(ctx, slots); err != nil {
-			if len(c.lease.held) == 0 && !c.pending() && slots == 0 {
+			if len(c.lease.held) == 0 && !c.pending() && slots == 0 && ctx.Err() != nil {
 				return nil // an idle lease expires by itself
 			}
 			return err
@@ -201,6 +209,9 @@ func (c *consumer) exchange(ctx context.Context, slots int) error {
 			c.free(x.Slots)
 			x.Slots, c.appetite = 0, 1
 		}
+		if !c.served && redis.IsPermissionError(err) {
+			return retry.Permanent(err) // later it may be a slip, which is ridden out
+		}
 		return err
 	})
 	if err != nil {
@@ -209,6 +220,7 @@ func (c *consumer) exchange(ctx context.Context, slots int) error {
 		}
 		return err
 	}
+	c.served = true
 	for i := range reports {
 		reports[i].answer(!answer.Lost && answer.Counted[i])
 	}

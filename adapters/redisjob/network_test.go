@@ -229,7 +229,7 @@ func TestShutdownWithoutRedisEndsAndLeavesTheJobToTheLease(t *testing.T) {
 	})
 	r.untilCensus(census{Running: 1})
 	proxy.Filter(func(testproxy.Piece) testproxy.Verdict { return testproxy.Swallow })
-	assert.ErrorContains(t, stop(), "left work for the lease's expiry")
+	assert.ErrorContains(t, stop(), "left any jobs that it held for the lease's expiry")
 
 	serve(r, redisjob.WorkerConfig{Lease: shortLease}, succeed)
 	r.untilCensus(census{})

@@ -23,6 +23,9 @@ type probation struct {
 	// waived is the time until which suspects run like other jobs, after long
 	// jobs kept the floor from clearing.
 	waived atomic.Pointer[time.Time]
+	// rest is the time until which suspects wait, so that a row of them leaves
+	// other jobs half of the worker's time.
+	rest atomic.Pointer[time.Time]
 }
 
 // screen starts the probation of the first suspect among the claims, if there
@@ -31,7 +34,8 @@ func (c *consumer) screen(claims []store.Claim) ([]store.Claim, bool) {
 	if until := c.probation.waived.Load(); until != nil && time.Now().Before(*until) {
 		return claims, true
 	}
-	for i, claim := range claims {
+	for i := 0; i < len(claims); i++ {
+		claim := claims[i]
 		if !format.MayHaveCrashed(claim.Entry) {
 			continue
 		}
@@ -40,8 +44,16 @@ func (c *consumer) screen(claims []store.Claim) ([]store.Claim, bool) {
 		if err != nil || excess < 0 || c.handler(job.Type) == nil {
 			continue
 		}
+		if until := c.probation.rest.Load(); until != nil && time.Until(*until) > 0 {
+			c.send(report{Outcome: store.Outcome{Token: claim.Token, Kind: store.Wait, Entry: claim.Entry, Wait: max(time.Until(*until), 0)}, lease: c.lease})
+			c.free(1)
+			claims, i = slices.Delete(claims, i, i+1), i-1
+			continue
+		}
 		if c.probation.active.CompareAndSwap(false, true) {
 			go (&task{consumer: c, lease: c.lease, claim: claim}).isolate(c.config.Lease << min(excess, 10))
+			c.config.Logger.InfoContext(c.lease.ctx, "redisjob: running a job alone, since workers died while they held it",
+				"id", job.ID, "type", job.Type, "crashes", job.Crashes)
 			claims = slices.Delete(claims, i, i+1)
 		}
 		return claims, false
@@ -51,7 +63,11 @@ func (c *consumer) screen(claims []store.Claim) ([]store.Claim, bool) {
 
 // isolate serves the task with the process to itself, if that can be had.
 func (t *task) isolate(window time.Duration) {
-	others := t.config.Concurrency - 1
+	others, began := t.config.Concurrency-1, time.Now()
+	// With every slot held, a partition that is down must not be waited for.
+	mark := func(kind store.Kind) bool {
+		return t.confirm(t.lease, store.Outcome{Token: t.claim.Token, Kind: kind}, time.After(t.callTimeout()))
+	}
 	wait, cancel := context.WithTimeout(t.lease.ctx, window)
 	go func() {
 		select {
@@ -65,8 +81,9 @@ func (t *task) isolate(window time.Duration) {
 
 	end := sync.OnceFunc(func() {
 		if got == others {
-			t.confirm(t.lease, store.Outcome{Token: t.claim.Token, Kind: store.Accompanied})
+			mark(store.Accompanied)
 		}
+		t.probation.rest.Store(new(time.Now().Add(time.Since(began))))
 		t.probation.active.Store(false)
 		t.free(got)
 		for _, c := range t.consumers {
@@ -81,7 +98,7 @@ func (t *task) isolate(window time.Duration) {
 			t.probation.waived.Store(new(time.Now().Add(4 * window)))
 			end()
 		}
-		if got < others || t.confirm(t.lease, store.Outcome{Token: t.claim.Token, Kind: store.Alone}) {
+		if got < others || mark(store.Alone) {
 			defer time.AfterFunc(window, end).Stop()
 			t.serve()
 			return

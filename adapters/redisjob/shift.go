@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/redis/go-redis/v9"
+
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/redisjob/internal/store"
 	"github.com/retry/retry/backoff"
@@ -52,7 +54,8 @@ func (w *Worker) newShift(ctx context.Context, partitions []*store.Partition) *s
 	return s
 }
 
-func (s *shift) work(ctx context.Context) error {
+// work runs until ctx ends. It calls stop if a partition can never be served.
+func (s *shift) work(ctx context.Context, stop func()) error {
 	// The consumers outlive ctx, to keep the leases and settle the last jobs.
 	link, cutLink := context.WithCancel(context.WithoutCancel(ctx))
 	defer cutLink()
@@ -60,7 +63,10 @@ func (s *shift) work(ctx context.Context) error {
 	errs, closing := make([]error, len(s.consumers)), make(chan struct{})
 	for i, c := range s.consumers {
 		reapers.Go(func() { s.maintain(ctx, c.partition) })
-		consumers.Go(func() { errs[i] = c.run(link, closing) })
+		consumers.Go(func() {
+			defer stop()
+			errs[i] = c.run(link, closing)
+		})
 	}
 	<-ctx.Done()
 	reapers.Wait()
@@ -86,7 +92,7 @@ func (s *shift) work(ctx context.Context) error {
 	if busy > 0 {
 		err = errors.Join(err, fmt.Errorf("%d cancelled jobs have not ended", busy))
 	}
-	return failed("shutdown left work for the lease's expiry to recover", err)
+	return failed("run ended, and left any jobs that it held for the lease's expiry to recover", err)
 }
 
 // claiming reports whether the worker takes new jobs.
@@ -140,6 +146,9 @@ func (w *Worker) persist(ctx context.Context, call func(context.Context) error) 
 	}
 	err := t.Execute(ctx, func(attempt context.Context) error {
 		err := call(attempt)
+		if errors.Is(err, redis.ErrClosed) && w.store.Closed(attempt) {
+			return retry.Permanent(err)
+		}
 		if err != nil && ctx.Err() == nil && time.Since(logged) > time.Minute {
 			logged = time.Now()
 			w.config.Logger.ErrorContext(ctx, "redisjob: a call to Redis failed, and will be repeated", "error", err)

@@ -107,9 +107,7 @@ func (t *task) open() bool {
 func (s *shift) extract(ctx context.Context, job *format.Job) context.Context {
 	if s.config.Extract != nil && len(job.Carrier) > 0 {
 		guard(ctx, s.config.Logger, "Extract", false, func() {
-			if extracted := s.config.Extract(ctx, job.Carrier); extracted != nil {
-				ctx = extracted
-			}
+			ctx = delivery.WithValuesOf(ctx, s.config.Extract(ctx, job.Carrier))
 		})
 	}
 	return ctx
@@ -271,7 +269,7 @@ func (t *task) finish() {
 	t.outcome.Token = t.claim.Token
 	if t.death == nil {
 		t.send(report{Outcome: t.outcome, lease: t.lease})
-	} else if t.confirm(t.lease, t.outcome) {
+	} else if t.confirm(t.lease, t.outcome, nil) {
 		t.mourn(t.ctx, t.death)
 	}
 }

@@ -66,7 +66,7 @@ type WorkerConfig struct {
 	// may end first: the dead set is the record.
 	OnDeath func(ctx context.Context, job Dead)
 	// Extract, if set, makes the context of a delivery from what
-	// [ClientConfig.Inject] stored. Its result must derive from ctx.
+	// [ClientConfig.Inject] stored. Only the values of its result are used.
 	Extract func(ctx context.Context, carrier map[string]string) context.Context
 	// Logger hears of failures, deaths, recoveries and trouble with Redis. The
 	// default is [slog.Default].
@@ -142,7 +142,8 @@ func (c *WorkerConfig) check() error {
 // jobs run again once the lease has expired.
 //
 // It returns an error at once if it has no handlers, if Redis refuses its
-// credentials, or if Partitions is not the recorded number.
+// credentials or its scripts, or if Partitions is not the recorded number. If the
+// Redis client is closed, it shuts down and returns an error.
 func (w *Worker) Run(ctx context.Context) error {
 	idle := true
 	w.handlers.Range(func(_, _ any) bool { idle = false; return false })
@@ -159,10 +160,15 @@ func (w *Worker) Run(ctx context.Context) error {
 		}
 		return err
 	})
+	if errors.Is(err, redis.ErrClosed) {
+		refusal = err
+	}
 	if err != nil || refusal != nil {
 		return failed("run", refusal) // a worker that is stopped before it starts holds nothing
 	}
-	return w.newShift(ctx, partitions).work(ctx)
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	return w.newShift(ctx, partitions).work(ctx, stop)
 }
 
 func (w *Worker) handler(jobType string) *handler {

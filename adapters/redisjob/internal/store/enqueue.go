@@ -40,6 +40,12 @@ type Result struct {
 func (p *Partition) send(d Durability, groups []*group) {
 	// One caller's cancellation must not fail the others.
 	ctx := context.WithoutCancel(groups[0].ctx)
+	if last := lastDeadline(groups); !last.IsZero() {
+		// Once all have given up, a lost reply must not hold the lane.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(ctx, last)
+		defer cancel()
+	}
 	if d.Replicas == 0 && p.tryAppend(ctx, d, groups) {
 		return
 	}
@@ -52,6 +58,13 @@ func (p *Partition) send(d Durability, groups []*group) {
 		}
 	}
 	r, unreplicated, err := p.runEnqueue(ctx, d, args)
+	if len(groups) > 1 && redis.IsOOMError(err) {
+		// A group that is stored already is not refused on its own.
+		for i := range groups {
+			p.send(d, groups[i:i+1])
+		}
+		return
+	}
 	for _, g := range groups {
 		if err != nil {
 			g.result = Result{Err: err, Unknown: !refused(err)}
@@ -60,6 +73,20 @@ func (p *Partition) send(d Durability, groups []*group) {
 		}
 		close(g.done)
 	}
+}
+
+// lastDeadline returns when the last group gives up, or zero if one never does.
+func lastDeadline(groups []*group) (last time.Time) {
+	for _, g := range groups {
+		deadline, ok := g.ctx.Deadline()
+		if !ok {
+			return time.Time{}
+		}
+		if deadline.After(last) {
+			last = deadline
+		}
+	}
+	return last
 }
 
 // tryAppend answers the groups by the short script, if it suits them all.
@@ -93,7 +120,9 @@ func (p *Partition) tryAppend(ctx context.Context, d Durability, groups []*group
 // refused reports an error that proves that nothing was added. go-redis may
 // have sent the call before, so most prove nothing. But a repeat of the long
 // script would have got past a full server.
-func refused(err error) bool { return redis.IsOOMError(err) || redis.IsAuthError(err) }
+func refused(err error) bool {
+	return redis.IsOOMError(err) || redis.IsAuthError(err) || redis.IsPermissionError(err)
+}
 
 func readResult(r *reply, unreplicated error) Result {
 	switch item := next[any](r).(type) {

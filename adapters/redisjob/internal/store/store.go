@@ -89,6 +89,13 @@ func CheckName(field, name string) error {
 // Cluster reports whether the client is one for Redis Cluster.
 func (s *Store) Cluster() bool { return s.cluster }
 
+// Closed reports whether the client itself is closed. One call can get the same
+// error from a Cluster node that the client has just dropped.
+func (s *Store) Closed(ctx context.Context) bool {
+	_, err := await(ctx, func() (string, error) { return s.rdb.Ping(ctx).Result() })
+	return errors.Is(err, redis.ErrClosed)
+}
+
 // Open returns the partitions, and records their number if this is the first
 // use of the namespace.
 func (s *Store) Open(ctx context.Context) ([]*Partition, error) {
@@ -96,7 +103,7 @@ func (s *Store) Open(ctx context.Context) ([]*Partition, error) {
 	if partitions != nil || err != nil {
 		return partitions, err
 	}
-	if err := s.record(ctx, max(s.wanted, 1)); err != nil {
+	if err := s.record(ctx, layout{max(s.wanted, 1), s.cluster || s.wanted > 1}); err != nil {
 		return nil, err
 	}
 	if partitions, err = s.Find(ctx); partitions == nil && err == nil {
@@ -110,14 +117,14 @@ func (s *Store) Find(ctx context.Context) ([]*Partition, error) {
 	if known := s.partitions.Load(); known != nil {
 		return *known, nil
 	}
-	n, err := s.recorded(ctx, s.wanted)
-	if n == 0 || err != nil {
+	l, err := s.recorded(ctx, s.wanted)
+	if l.partitions == 0 || err != nil {
 		return nil, err
 	}
-	partitions := make([]*Partition, n)
+	partitions := make([]*Partition, l.partitions)
 	for i := range partitions {
 		prefix := s.namespace + ":"
-		if s.cluster || n > 1 {
+		if l.tagged {
 			prefix = fmt.Sprintf("{%s:%d}:", s.namespace, i)
 		}
 		partitions[i] = &Partition{Index: i, rdb: s.rdb, prefix: prefix, keys: []string{prefix + "meta"}}
@@ -129,35 +136,54 @@ func (s *Store) Find(ctx context.Context) ([]*Partition, error) {
 // Reassert writes the record of the partitions again if Redis has lost it, and
 // reports one that has changed since [Store.Open].
 func (s *Store) Reassert(ctx context.Context) error {
-	inUse := len(*s.partitions.Load())
-	if n, err := s.recorded(ctx, inUse); n > 0 || err != nil {
+	partitions := *s.partitions.Load()
+	inUse := layout{len(partitions), strings.HasPrefix(partitions[0].prefix, "{")}
+	switch l, err := s.recorded(ctx, inUse.partitions); {
+	case err != nil, l == inUse:
 		return err
+	case l.partitions > 0:
+		return fmt.Errorf("%w: the key %q has changed from %v to %v", ErrLayout, s.layoutKey(), inUse, l)
 	}
 	return s.record(ctx, inUse)
 }
 
 func (s *Store) layoutKey() string { return s.namespace + ":partitions" }
 
-func (s *Store) record(ctx context.Context, n int) error {
-	_, err := await(ctx, func() (bool, error) { return s.rdb.SetNX(ctx, s.layoutKey(), n, 0).Result() })
+// A layout is how a namespace names its keys. It is recorded whole, because the
+// kind of client is no guide: go-redis also serves Sentinel with a ClusterClient.
+type layout struct {
+	partitions int
+	tagged     bool // always, with several partitions
+}
+
+func (l layout) String() string {
+	if l == (layout{1, true}) {
+		return "{1}"
+	}
+	return strconv.Itoa(l.partitions)
+}
+
+func (s *Store) record(ctx context.Context, l layout) error {
+	_, err := await(ctx, func() (bool, error) { return s.rdb.SetNX(ctx, s.layoutKey(), l.String(), 0).Result() })
 	return err
 }
 
-func (s *Store) recorded(ctx context.Context, wanted int) (int, error) {
+// recorded returns the zero layout if there is no record.
+func (s *Store) recorded(ctx context.Context, wanted int) (layout, error) {
 	text, err := await(ctx, func() (string, error) { return s.rdb.Get(ctx, s.layoutKey()).Result() })
 	if errors.Is(err, redis.Nil) {
-		return 0, nil
+		return layout{}, nil
 	} else if err != nil {
-		return 0, err
+		return layout{}, err
 	}
-	n, err := strconv.Atoi(text)
+	n, err := strconv.Atoi(strings.Trim(text, "{}"))
 	switch {
 	case err != nil || n < 1 || n > maxPartitions:
-		return 0, fmt.Errorf("%w: the key %q holds no partition count", ErrLayout, s.layoutKey())
+		return layout{}, fmt.Errorf("%w: the key %q holds no partition count", ErrLayout, s.layoutKey())
 	case wanted != 0 && wanted != n:
-		return 0, fmt.Errorf("%w: Partitions is %d, and namespace %q has %d", ErrLayout, wanted, s.namespace, n)
+		return layout{}, fmt.Errorf("%w: Partitions is %d, and namespace %q has %d", ErrLayout, wanted, s.namespace, n)
 	}
-	return n, nil
+	return layout{n, n > 1 || text[0] == '{'}, nil
 }
 
 // Pick returns the partition that a key belongs to. The hash is part of the
