@@ -58,9 +58,13 @@ func repeatable(err error) bool {
 // aboutDelivery reports a 406 that an ack, or the lack of one, brought on. A
 // call that happened to be under way hears it too. Only the text tells.
 func aboutDelivery(e *amqp.Error) bool {
+	return ackTimeout(e) ||
+		e.Code == amqp.PreconditionFailed && strings.HasPrefix(e.Reason, "PRECONDITION_FAILED - unknown delivery tag")
+}
+
+func ackTimeout(e *amqp.Error) bool {
 	return e.Code == amqp.PreconditionFailed &&
-		(strings.HasPrefix(e.Reason, "PRECONDITION_FAILED - unknown delivery tag") ||
-			strings.HasPrefix(e.Reason, "PRECONDITION_FAILED - delivery acknowledgement on channel"))
+		strings.HasPrefix(e.Reason, "PRECONDITION_FAILED - delivery acknowledgement on channel")
 }
 
 // refusal returns the broker's answer if err is one that will not change.

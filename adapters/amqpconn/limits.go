@@ -14,7 +14,10 @@ import (
 const (
 	maxName  = 255
 	maxDepth = 33 // what the client library reads: 32 tables, and a value in the last
-	maxArgs  = 64 << 10
+	// maxElements is the most that the client library reads of an array or a
+	// table. Given more, it closes the consumer's connection.
+	maxElements = 8192
+	maxArgs     = 64 << 10
 	// headerOverhead covers a header frame's fixed fields and length prefixes.
 	headerOverhead = 8 + 14 + 24
 )
@@ -54,13 +57,23 @@ func checkMessage(m *Message, frameSize int) error {
 	return nil
 }
 
-// fieldSize returns at least the encoded size of a table's value.
+// fieldSize returns the encoded size of a table's value.
 func fieldSize(value any, depth int) (int, error) {
 	if depth > maxDepth {
 		return 0, fmt.Errorf("tables are nested more than %d deep", maxDepth-1)
 	}
 	size := 5
 	switch v := value.(type) {
+	case nil:
+		return 1, nil
+	case bool, int8, uint8:
+		return 2, nil
+	case int16, uint16:
+		return 3, nil
+	case int32, uint32, float32:
+		return 5, nil
+	case amqp.Decimal:
+		return 6, nil
 	case string:
 		return size + len(v), nil
 	case []byte:
@@ -71,6 +84,9 @@ func fieldSize(value any, depth int) (int, error) {
 		}
 		return size, nil
 	case []any:
+		if len(v) > maxElements {
+			return 0, fmt.Errorf("an array has %d elements, and the limit is %d", len(v), maxElements)
+		}
 		for _, item := range v {
 			n, err := fieldSize(item, depth+1)
 			if size += n; err != nil {
@@ -79,6 +95,9 @@ func fieldSize(value any, depth int) (int, error) {
 		}
 		return size, nil
 	case amqp.Table:
+		if len(v) > maxElements {
+			return 0, fmt.Errorf("a table has %d fields, and the limit is %d", len(v), maxElements)
+		}
 		for name, item := range v {
 			n, err := fieldSize(item, depth+1)
 			if err = errors.Join(err, checkNames(name)); err != nil {

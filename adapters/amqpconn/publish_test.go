@@ -2,6 +2,7 @@ package amqpconn_test
 
 import (
 	"context"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -114,4 +115,29 @@ func TestWhatWouldCloseTheConnectionIsRefusedBeforeItIsSent(t *testing.T) {
 	x.works()
 	assert.Empty(t, x.seen(amqpconn.ChannelLost))
 	assert.Equal(t, 1, x.proxy.Accepted())
+}
+
+func TestHeadersAreAcceptedUpToWhatCanBeReadBack(t *testing.T) {
+	r := newRig(t, amqpconn.Config{})
+	ch, queue := r.channel(), r.foreignQueue(amqptest.Name(), nil)
+	publish := func(h amqp.Table) error {
+		return ch.Publish(r.ctx, amqpconn.Message{RoutingKey: queue, Publishing: amqp.Publishing{Headers: h}})
+	}
+	table := amqp.Table{}
+	for i := range 8193 {
+		table[strconv.Itoa(i)] = nil
+	}
+	assert.ErrorContains(t, publish(table), "8193 fields")
+	assert.ErrorContains(t, publish(amqp.Table{"a": make([]any, 8193)}), "8193 elements")
+
+	for size, value := range map[int]any{1: nil, 2: true, 3: int16(1), 5: int32(1), 6: amqp.Decimal{Value: 1}, 9: int64(1)} {
+		list, room := slices.Repeat([]any{value}, 8192), 128<<10-8192*size
+		assert.ErrorContains(t, publish(amqp.Table{"a": list, "pad": make([]byte, room)}), "must fit one frame")
+		require.NoError(t, publish(amqp.Table{"a": list, "pad": make([]byte, room-500)}))
+		d, ok, err := ch.Get(r.ctx, queue)
+		require.NoError(t, err)
+		require.True(t, ok)
+		assert.Len(t, d.Headers["a"], 8192)
+	}
+	assert.Equal(t, 1, r.proxy.Accepted())
 }

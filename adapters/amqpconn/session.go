@@ -2,6 +2,7 @@ package amqpconn
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -92,6 +93,22 @@ func (s *session) close() {
 // IsClosed has the name of the client library's method, so that code can ask
 // the Acknowledger of any delivery whether settling it is still possible.
 func (s *session) IsClosed() bool { return s.closing.Load() || s.raw.IsClosed() }
+
+// Ended returns a channel that is closed once the session is over. Like
+// IsClosed, it is for code that has only a delivery's Acknowledger.
+func (s *session) Ended() <-chan struct{} { return s.done }
+
+// AckTimedOut reports whether the broker ended the session because a delivery
+// was held for longer than its consumer_timeout.
+func (s *session) AckTimedOut() bool {
+	select {
+	case <-s.done:
+		e, ok := errors.AsType[*amqp.Error](s.cause)
+		return ok && ackTimeout(e)
+	default:
+		return false
+	}
+}
 
 func (s *session) Ack(tag uint64, multiple bool) error {
 	return s.settle(func() error { return s.raw.Ack(tag, multiple) })

@@ -26,7 +26,8 @@ type ConsumerConfig struct {
 	// Handler handles its messages.
 	Handler Handler
 	// Template decides what follows a failure. A nil Policy makes 10 retries,
-	// and a nil BackOff is jittered from 1 s to 10 min.
+	// and a nil BackOff is jittered from 1 s to 10 min. Listeners get the errors
+	// of an encrypted message with their text withheld.
 	Template *retry.Template
 
 	// Concurrency is how many handlers a Consumer runs at once. The default is 10.
@@ -38,7 +39,8 @@ type ConsumerConfig struct {
 	// before their contexts are cancelled. The default is 20 s.
 	GracePeriod time.Duration
 	// MaxCrashes is how many consumers a message may take down, under suspicion,
-	// before it is dead with [Crashed]. It is from 2 to 50, and the default is 5.
+	// before it is dead with [Crashed]. A run that outlasts the broker's
+	// consumer_timeout counts as one. It is from 2 to 50, and the default is 5.
 	MaxCrashes int
 
 	// Keyring decrypts encrypted messages, and encrypts their error texts.
@@ -52,7 +54,8 @@ type ConsumerConfig struct {
 	StrandedTimeout time.Duration
 
 	// Extract, if set, returns the context for a delivery. The carrier is the
-	// message's headers that are strings, such as traceparent.
+	// message's headers that are strings, such as traceparent. Only the values
+	// of the result are used, not its deadline or cancellation.
 	Extract func(ctx context.Context, carrier map[string]string) context.Context
 	// OnDeath runs after a message has reached the dead queue. It is best
 	// effort: the queue is the record, and a crash can skip or repeat the call.

@@ -8,8 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	amqp "github.com/rabbitmq/amqp091-go"
-
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/amqpconn"
 	"github.com/retry/retry/policy"
@@ -127,7 +125,9 @@ type run struct {
 	jobs   sync.WaitGroup
 	active atomic.Int32
 
-	lastSuspect string // the id of the latest one; its lane's reader owns this
+	// The reader of the suspects' lane owns these.
+	lastSuspect string  // the id of the latest one
+	lastRanOn   *origin // its channel, or nil if it was not run
 }
 
 // A lane is one queue that a run consumes.
@@ -135,10 +135,11 @@ type lane struct {
 	queue    string
 	prefetch int
 	after    time.Duration
-	dispatch func(amqp.Delivery)
+	dispatch func(*job)
 
 	channel *amqpconn.Channel
 	acks    *ackBatcher // for the channel as it is now
+	origin  *origin     // likewise
 	err     error
 }
 
@@ -214,9 +215,12 @@ func (r *run) drain(consumer *amqpconn.Consumer, l *lane, shut <-chan struct{}) 
 			}
 			if l.acks == nil || l.acks.channel != d.Acknowledger {
 				l.acks = newAckBatcher(d.Acknowledger, l.prefetch)
+				l.origin = newOrigin(r.handling, d.Acknowledger)
 			}
 			d.Acknowledger = l.acks
-			l.dispatch(d)
+			b := r.read(d)
+			b.origin = l.origin
+			l.dispatch(b)
 		case <-r.settling.Done():
 			return
 		}
@@ -227,9 +231,8 @@ func (r *run) drain(consumer *amqpconn.Consumer, l *lane, shut <-chan struct{}) 
 // time may have crashed a consumer, or only have been prefetched by one that
 // crashed. The broker counts both alike, so it is not run here, but moved to
 // where messages are delivered one at a time.
-func (r *run) dispatch(d amqp.Delivery) {
-	b := r.read(d)
-	if d.Redelivered {
+func (r *run) dispatch(b *job) {
+	if b.delivery.Redelivered {
 		b.fate = suspected
 		r.start(b, 0)
 		return
@@ -240,31 +243,41 @@ func (r *run) dispatch(d amqp.Delivery) {
 // dispatchSuspect starts on a delivery from the queue of suspects, where a
 // redelivery is the message's own doing, or that of one that ran beside it.
 // From then on it runs alone.
-func (r *run) dispatchSuspect(d amqp.Delivery) {
-	b := r.read(d)
-	survived := b.record.ID == r.lastSuspect
-	r.lastSuspect = b.record.ID
+func (r *run) dispatchSuspect(b *job) {
+	again := b.record.ID == r.lastSuspect
+	hung := again && r.lastRanOn != nil && r.lastRanOn.AckTimedOut()
+	r.lastSuspect, r.lastRanOn = b.record.ID, nil
+	slots := r.Concurrency
 	switch crashes := b.record.Deliveries; {
-	case !d.Redelivered:
-		r.admit(b, 1, suspected)
-	case survived: // this process had it last, so only a connection was lost
+	case !b.delivery.Redelivered:
+		slots = 1
+	case again && !hung: // this process had it last, so only a connection was lost
 		b.fate = suspected
 		r.start(b, 0)
+		return
 	case crashes >= r.MaxCrashes:
-		r.bury(b, Crashed, fmt.Errorf("%d consumers in a row were lost while they had this message", crashes))
+		r.bury(b, Crashed, fmt.Errorf("%d consumers in a row were lost, or ran into consumer_timeout, while they had this message", crashes))
 		r.start(b, 0)
-	default:
-		r.admit(b, r.Concurrency, suspected)
+		return
+	case hung: // the fault is known to be its own, so others need not wait for it
+		slots = 1
+	}
+	if r.admit(b, slots, suspected) {
+		r.lastRanOn = b.origin
 	}
 }
 
-// admit runs the job once it has the slots. At shutdown it has the other fate.
-func (r *run) admit(b *job, slots int, otherwise fate) {
+// admit runs the job once it has the slots, and reports whether it did. At
+// shutdown it has the other fate.
+func (r *run) admit(b *job, slots int, otherwise fate) bool {
 	held := 0
 	for held < slots && r.taking.Err() == nil {
 		select {
 		case r.slots <- struct{}{}:
 			held++
+		case <-b.origin.Ended():
+			r.release(held)
+			return false
 		case <-r.taking.Done():
 		}
 	}
@@ -277,7 +290,9 @@ func (r *run) admit(b *job, slots int, otherwise fate) {
 		r.start(b, 0)
 	default:
 		r.start(b, held)
+		return true
 	}
+	return false
 }
 
 func (r *run) release(slots int) {
@@ -305,7 +320,7 @@ func (r *run) start(b *job, slots int) {
 			}
 		}()
 		if slots > 0 {
-			r.decide(r.handling, b)
+			r.decide(b.origin.handling, b)
 		}
 	})
 }

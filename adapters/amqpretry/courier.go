@@ -50,14 +50,18 @@ func newCourier(ctx context.Context, conn *amqpconn.Conn, config ConsumerConfig,
 		return nil, err
 	}
 	publisher, err := conn.Publisher(ctx)
-	return &courier{judge: &judge{config}, conn: conn, publisher: publisher, plan: p}, err
+	return &courier{judge: newJudge(config), conn: conn, publisher: publisher, plan: p}, err
 }
 
 // settle settles the job's delivery exactly once. If the copy cannot be made
-// before ctx ends, the broker gets the original back.
+// before ctx ends, the broker gets the original back. If no copy can ever be
+// made again, it is left unsettled: a requeue would come straight back, until
+// the queue's delivery limit dropped it.
 func (c *courier) settle(ctx context.Context, b *job) error {
 	if b.fate != handled {
-		if err := c.copy(ctx, b); err != nil {
+		if err := c.copy(ctx, b); errors.Is(err, ErrClosed) {
+			return fmt.Errorf("amqpretry: message %q is left unsettled: %w", b.record.ID, err)
+		} else if err != nil {
 			return errors.Join(fmt.Errorf("amqpretry: message %q goes back to its queue: %w", b.record.ID, err), b.delivery.Reject(true))
 		}
 	}
@@ -130,8 +134,9 @@ func stale(d amqp.Delivery) bool {
 	return ok && ch.IsClosed()
 }
 
-// whileHeld returns a context that ends soon after d has gone stale, when a
-// copy would only be a duplicate. A channel can be asked but not waited for.
+// whileHeld returns a context that ends soon after d has gone stale, when more
+// work on it would only be a duplicate. Any channel can be asked, but not every
+// one can be waited for.
 func whileHeld(ctx context.Context, d amqp.Delivery) (context.Context, func()) {
 	const interval = 50 * time.Millisecond
 	ctx, cancel := context.WithCancelCause(ctx)

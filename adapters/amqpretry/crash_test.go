@@ -151,3 +151,29 @@ func TestTheBrokersOwnDeadLettersLandInTheDeadQueueToo(t *testing.T) {
 		assert.Equal(t, amqpretry.Crashed, r.list(amqpretry.DeadFilter{})[0].Reason)
 	})
 }
+
+// It changes the whole broker, so it is not parallel.
+func TestAMessageThatKeepsOutlastingConsumerTimeoutDies(t *testing.T) {
+	r := connect(t, private(1))
+	r.declare(amqpretry.Queue{Name: r.queue})
+	set := func(timeout, tick int) {
+		_, err := r.broker.Ctl(r.ctx, "eval", fmt.Sprintf(
+			"application:set_env(rabbit, consumer_timeout, %d), application:set_env(rabbit, channel_tick_interval, %d).", timeout, tick))
+		require.NoError(t, err)
+	}
+	set(1000, 100)
+	defer set(1_800_000, 60_000)
+
+	causes := make(chan error, 100)
+	stop := r.start(amqpretry.ConsumerConfig{Concurrency: 1, MaxCrashes: 2, Handler: func(ctx context.Context, _ *amqpretry.Message) error {
+		<-ctx.Done()
+		causes <- context.Cause(ctx)
+		return ctx.Err()
+	}})
+	r.send("hangs")
+	dead := amqptest.Receive(t, r.deaths)
+	require.NoError(t, stop())
+	assert.Equal(t, []any{amqpretry.Crashed, 0}, []any{dead.Reason, dead.Attempts})
+	require.GreaterOrEqual(t, len(causes), 2, "each run gave the one slot back")
+	assert.ErrorIs(t, <-causes, amqpconn.ErrStale)
+}

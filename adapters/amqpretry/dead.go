@@ -114,7 +114,8 @@ func exhume(d *amqp.Delivery, queue string) format.Record {
 // A DeadFilter selects dead messages. The zero value selects all, in all of the
 // inspector's queues.
 type DeadFilter struct {
-	// IDs, if not empty, selects the messages with these ids.
+	// IDs, if not nil, selects the messages with these ids. An empty list
+	// selects nothing.
 	IDs []string
 	// Queue, if set, selects one work queue's messages. It need not be one of
 	// the inspector's.
@@ -126,7 +127,8 @@ type DeadFilter struct {
 	Reason retry.Reason
 	// Before and After, if set, select those that died before or after then.
 	Before, After time.Time
-	// Limit, if positive, stops after this many.
+	// Limit, if positive, stops after this many. Zero means 100 to
+	// [Inspector.ListDead], and no limit to a replay or a deletion.
 	Limit int
 }
 
@@ -136,7 +138,7 @@ func (f DeadFilter) matcher() func(*format.Record) bool {
 	return func(r *format.Record) bool {
 		_, listed := slices.BinarySearch(ids, r.ID)
 		at := r.Death.At
-		return (len(ids) == 0 || listed) &&
+		return (f.IDs == nil || listed) &&
 			(f.Queue == "" || f.Queue == r.Queue) &&
 			(f.Reason == "" || string(f.Reason) == r.Death.Reason) &&
 			(f.Before.IsZero() || !at.IsZero() && at.Before(f.Before)) &&

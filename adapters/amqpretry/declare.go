@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -61,10 +62,13 @@ func (p plan) declare(ctx context.Context, conn *amqpconn.Conn) error {
 	})
 }
 
-// RemoveOptions says what [Remove] deletes besides the topology.
+// RemoveOptions says what [Remove] deletes.
 type RemoveOptions struct {
 	// Queues are work queues to delete, with their dead and suspect queues.
 	Queues []string
+	// LevelsOnly deletes only the queues and exchanges of RetryQueuePrefix, and
+	// leaves what other prefixes share. Queues must then be empty.
+	LevelsOnly bool
 	// Force deletes queues that hold messages, and the messages with them.
 	Force bool
 }
@@ -73,10 +77,17 @@ type RemoveOptions struct {
 // publishers first: a message that is being handled, or is passing between two
 // levels, cannot be counted. Without Force, it deletes nothing if one of the
 // queues holds messages, and the error matches [ErrNotEmpty].
+//
+// It deletes the message, retry and dead exchanges and the parking queue even
+// if a topology with another RetryQueuePrefix still uses them, which strands
+// that one's retries. To retire a prefix, set LevelsOnly.
 func Remove(ctx context.Context, conn *amqpconn.Conn, t Topology, options RemoveOptions) error {
 	t, err := t.resolve()
 	if err != nil {
 		return err
+	}
+	if options.LevelsOnly && len(options.Queues) > 0 {
+		return errors.New("amqpretry: LevelsOnly and Queues are both set")
 	}
 	// In the order in which messages move, so that one that moves meanwhile is
 	// still ahead of the count.
@@ -84,7 +95,13 @@ func Remove(ctx context.Context, conn *amqpconn.Conn, t Topology, options Remove
 	for k := t.Levels - 1; k >= 0; k-- {
 		queues = append(queues, t.level(k))
 	}
-	queues = append(queues, t.parked())
+	exchanges := slices.Clone(queues) // a level's exchange has its queue's name
+	if !options.LevelsOnly {
+		queues, exchanges = append(queues, t.parked()), nil
+		for _, e := range t.shared().exchanges {
+			exchanges = append(exchanges, e.Name)
+		}
+	}
 	for _, name := range options.Queues {
 		if err := checkQueueName(name); err != nil {
 			return err
@@ -106,11 +123,11 @@ func Remove(ctx context.Context, conn *amqpconn.Conn, t Topology, options Remove
 				return err
 			}
 		}
-		for _, e := range t.shared().exchanges {
-			if strings.HasPrefix(e.Name, "amq.") {
+		for _, name := range exchanges {
+			if strings.HasPrefix(name, "amq.") {
 				continue // the broker's own
 			}
-			if err := ch.DeleteExchange(ctx, e.Name); err != nil {
+			if err := ch.DeleteExchange(ctx, name); err != nil {
 				return err
 			}
 		}

@@ -97,3 +97,27 @@ func TestArgumentsThatLoseOrReleaseMessagesAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestRemovingAnOldPrefixsLevelsSparesTheLiveTopology(t *testing.T) {
+	r := newRig(t, private(2))
+	old := r.topology
+	old.RetryQueuePrefix = amqptest.Name()
+	require.NoError(t, amqpretry.Declare(r.ctx, r.conn, old))
+	require.ErrorContains(t, amqpretry.Remove(r.ctx, r.conn, old, amqpretry.RemoveOptions{LevelsOnly: true, Queues: []string{r.queue}}), "both set")
+	require.NoError(t, amqpretry.Remove(r.ctx, r.conn, old, amqpretry.RemoveOptions{LevelsOnly: true}))
+
+	exchange := func(name string) error {
+		return r.broker.Do(func(ch *amqp.Channel) error {
+			return ch.ExchangeDeclarePassive(name, "direct", true, false, false, false, nil)
+		})
+	}
+	for _, level := range []string{".v1.10ms", ".v1.20ms"} {
+		_, err := r.broker.Queue(old.RetryQueuePrefix + level)
+		assert.ErrorContains(t, err, "NOT_FOUND")
+		assert.ErrorContains(t, exchange(old.RetryQueuePrefix+level), "NOT_FOUND")
+	}
+	for _, suffix := range []string{"", ".dead", ".parked", ".v1.10ms"} {
+		assert.NoError(t, exchange(old.RetryExchange+suffix))
+	}
+	r.holds(old.RetryExchange+".parked", 0)
+}

@@ -145,8 +145,32 @@ func TestThePublisherSendsNothingThatItCannotSendSafely(t *testing.T) {
 	assert.ErrorContains(t, publish(amqpretry.Message{RoutingKey: r.queue, Publishing: amqp.Publishing{
 		Headers: amqp.Table{"big": make([]byte, 110<<10)},
 	}}), "the headers have")
+	many := amqp.Table{}
+	for _, name := range numbers(8100) {
+		many[name] = nil
+	}
+	assert.ErrorContains(t, publish(amqpretry.Message{RoutingKey: r.queue, Publishing: amqp.Publishing{Headers: many}}), "the limit is 8000")
 
 	id, err := publisher.Publish(r.ctx, amqpretry.Message{RoutingKey: r.queue})
 	require.NoError(t, err)
 	assert.Equal(t, id, amqptest.Receive(t, r.record(amqpretry.ConsumerConfig{Concurrency: 1}, succeed)).ID, "it is the first in the queue")
+}
+
+func TestListenersGetAnEncryptedMessagesErrorsWithoutText(t *testing.T) {
+	r := newRig(t, common)
+	keys, template, events := ring(t, newKey), attempts(1, 0), make(chan retry.Event, 4)
+	hear := func(_ context.Context, e retry.Event) { events <- e }
+	template.Listeners = []retry.Listener{{OnError: hear, OnClose: hear}}
+	r.record(amqpretry.ConsumerConfig{Keyring: keys, Template: template}, func(m *amqpretry.Message) error {
+		return fmt.Errorf("%w: %s", errBoom, m.Body)
+	})
+	r.sendSecret(keys, "m")
+	for range 2 {
+		e := amqptest.Receive(t, events)
+		assert.NotContains(t, fmt.Sprintf("%v %+v %#v", e.Err, e, e), secret)
+		assert.ErrorIs(t, e.Err, errBoom)
+		assert.ErrorAs(t, e.Decision.Err, new(*retry.Error))
+	}
+	r.send("in the clear")
+	assert.ErrorContains(t, amqptest.Receive(t, events).Err, "in the clear")
 }

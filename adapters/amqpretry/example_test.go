@@ -3,6 +3,7 @@ package amqpretry_test
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -71,10 +72,14 @@ func ExampleRetrier() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	defer retrier.Close(ctx)
+	defer retrier.Close(context.WithoutCancel(ctx))
 	for d := range deliveries {
-		if err := retrier.Handle(ctx, d); err != nil {
-			log.Print(err) // the broker will deliver d again
+		err := retrier.Handle(ctx, d)
+		if err != nil {
+			log.Print(err) // the broker will deliver the message again
+		}
+		if ctx.Err() != nil || errors.Is(err, amqpretry.ErrClosed) {
+			break // and close the channel, which returns what it holds
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package amqpretry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -127,10 +128,13 @@ func queueStats(ctx context.Context, ch *amqpconn.Channel, name string) (QueueSt
 	return QueueStats{Name: name, Ready: work.Messages, Suspect: suspect, Dead: dead.Messages, Consumers: work.Consumers}, err
 }
 
+const defaultListLimit = 100
+
 // ListDead returns the selected messages, sorted oldest first, and leaves them
-// in their queues. Set a Limit if there may be many. It keeps the first that the
-// broker hands over, which after an earlier look need not be the oldest.
+// in their queues. The filter's Limit defaults to 100. It keeps the first that
+// the broker hands over, which after an earlier look need not be the oldest.
 func (i *Inspector) ListDead(ctx context.Context, filter DeadFilter) ([]Dead, error) {
+	filter.Limit = cmp.Or(filter.Limit, defaultListLimit)
 	var found []Dead
 	err := i.scan(ctx, filter, func(batch []*corpse) error {
 		for _, c := range batch {
@@ -198,8 +202,10 @@ type BulkOptions struct {
 // no other, with their ids and with no attempts spent. It looks only at as many
 // as were there when it began, so one that dies again is not replayed again.
 //
-// It returns how many it replayed, also beside an error. A message that its
-// queue does not take stays dead.
+// It returns how many it replayed, also beside an error. A message whose queue
+// is missing ([ErrNotFound]) or full ([amqpconn.ErrRejected]) stays dead and
+// counts towards the Limit. The replay goes on, and returns the first such
+// error at the end.
 func (i *Inspector) ReplayDead(ctx context.Context, filter DeadFilter, options BulkOptions) (int, error) {
 	if options.DryRun {
 		return i.bulk(ctx, filter, options, nil)
@@ -223,7 +229,7 @@ func (i *Inspector) ReplayDead(ctx context.Context, filter DeadFilter, options B
 func replay(ctx context.Context, publisher *amqpconn.Publisher, c *corpse) error {
 	r := &c.record
 	if r.Queue == "" {
-		return fmt.Errorf("amqpretry: parked message %q does not say which queue it is for", r.ID)
+		return fmt.Errorf("%w: parked message %q does not say which queue it is for", ErrNotFound, r.ID)
 	}
 	r.Revive()
 	err := publisher.Publish(ctx, amqpconn.Message{RoutingKey: r.Queue, Publishing: r.Copy()})
@@ -241,6 +247,7 @@ func (i *Inspector) DeleteDead(ctx context.Context, filter DeadFilter, options B
 
 // bulk removes each selected message for which act has no error.
 func (i *Inspector) bulk(ctx context.Context, filter DeadFilter, options BulkOptions, act func([]*corpse) []error) (done int, err error) {
+	var skipped error // the first that is about one message only
 	err = i.scan(ctx, filter, func(batch []*corpse) (first error) {
 		if options.DryRun {
 			done += len(batch)
@@ -249,10 +256,13 @@ func (i *Inspector) bulk(ctx context.Context, filter DeadFilter, options BulkOpt
 				if err == nil {
 					err = batch[n].remove()
 				}
-				if err == nil {
+				switch {
+				case err == nil:
 					done++
-				} else if first == nil {
-					first = err
+				case errors.Is(err, ErrNotFound), errors.Is(err, amqpconn.ErrRejected):
+					skipped = cmp.Or(skipped, err)
+				default:
+					first = cmp.Or(first, err)
 				}
 			}
 		}
@@ -261,5 +271,5 @@ func (i *Inspector) bulk(ctx context.Context, filter DeadFilter, options BulkOpt
 		}
 		return first
 	})
-	return done, err
+	return done, errors.Join(skipped, err)
 }

@@ -2,6 +2,7 @@ package amqpretry_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"time"
 
@@ -129,7 +130,8 @@ func TestAReplayStopsAtTheCountItStartedWith(t *testing.T) {
 	}})
 	require.NoError(t, err)
 	assert.Equal(t, 200, n)
-	assert.ElementsMatch(t, numbers(200), ids(r.list(amqpretry.DeadFilter{})))
+	assert.ElementsMatch(t, numbers(200), ids(r.list(amqpretry.DeadFilter{Limit: 1000})))
+	assert.Len(t, r.list(amqpretry.DeadFilter{}), 100, "the default limit")
 }
 
 func TestAnInterruptedScanSaysSoAndLosesNothing(t *testing.T) {
@@ -145,4 +147,36 @@ func TestAnInterruptedScanSaysSoAndLosesNothing(t *testing.T) {
 		assert.Equal(t, 64, n)
 		r.holds(r.queue+".dead", 100)
 	}
+}
+
+func TestAnEmptyListOfIDsSelectsNothing(t *testing.T) {
+	r := newRig(t, common)
+	r.bury("a", "b")
+	none := amqpretry.DeadFilter{IDs: []string{}}
+	n, err := r.inspector(nil).DeleteDead(r.ctx, none, amqpretry.BulkOptions{})
+	require.NoError(t, err)
+	assert.Zero(t, n)
+	assert.Empty(t, r.list(none))
+	assert.Len(t, r.list(amqpretry.DeadFilter{}), 2)
+}
+
+func TestAReplayGoesOnPastMessagesThatNoQueueTakes(t *testing.T) {
+	r := newRig(t, private(1))
+	full, parked := amqptest.Name(), r.topology.RetryExchange+".parked"
+	r.outside(func(ch *amqp.Channel) error {
+		_, err := ch.QueueDeclare(full, true, false, false, false, amqp.Table{"x-max-length": 0, "x-overflow": "reject-publish"})
+		return err
+	})
+	var messages []amqp.Publishing
+	for _, queue := range append([]string{"gone", full, ""}, slices.Repeat([]string{r.queue}, 100)...) {
+		messages = append(messages, amqp.Publishing{Headers: amqp.Table{"go-retry-queue": queue}})
+	}
+	r.broker.Send(t, "", parked, messages...)
+	r.holds(parked, 103)
+	n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{Parked: true}, amqpretry.BulkOptions{})
+	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
+	assert.ErrorContains(t, err, `"gone"`)
+	require.Equal(t, 100, n)
+	r.holds(r.queue, 100)
+	r.holds(parked, 3)
 }

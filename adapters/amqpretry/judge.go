@@ -32,6 +32,7 @@ const (
 type job struct {
 	delivery amqp.Delivery
 	record   format.Record
+	origin   *origin         // nil for a Retrier
 	traced   context.Context // from Extract, if the handler was tried
 
 	fate  fate
@@ -40,7 +41,12 @@ type job struct {
 }
 
 // A judge decides the fate of deliveries. It does not talk to the broker.
-type judge struct{ ConsumerConfig }
+type judge struct {
+	ConsumerConfig
+	concealing *retry.Template // replaces Template for an encrypted message
+}
+
+func newJudge(config ConsumerConfig) *judge { return &judge{config, concealing(*config.Template)} }
 
 func (j *judge) read(d amqp.Delivery) *job {
 	b := &job{delivery: d, record: format.Read(&d, j.Queue)}
@@ -127,8 +133,12 @@ func (j *judge) attempt(b *job, m *Message, state retry.State) {
 		}
 		j.carryOut(b, decision, called)
 	}()
+	template := j.Template
+	if b.record.Encrypted {
+		template = j.concealing
+	}
 	panicked = delivery.Protect(func() error {
-		decision = j.Template.Attempt(b.traced, state, func(ctx context.Context) error {
+		decision = template.Attempt(b.traced, state, func(ctx context.Context) error {
 			called = true
 			result = delivery.Protect(func() error { return j.Handler(ctx, m) })
 			if _, ok := result.(*delivery.Panic); ok {
@@ -234,7 +244,7 @@ func (j *judge) extract(ctx context.Context, r *format.Record) context.Context {
 			carrier[name] = text
 		}
 	}
-	if err := delivery.Protect(func() error { ctx = cmp.Or(j.Extract(ctx, carrier), ctx); return nil }); err != nil {
+	if err := delivery.Protect(func() error { ctx = delivery.WithValuesOf(ctx, j.Extract(ctx, carrier)); return nil }); err != nil {
 		j.Logger.Error("amqpretry: Extract panicked", "id", r.ID, "error", describe(err))
 	}
 	return ctx
@@ -242,7 +252,7 @@ func (j *judge) extract(ctx context.Context, r *format.Record) context.Context {
 
 // complain logs a panic in user code, whose value may quote the message.
 func (j *judge) complain(b *job, what string, err error) {
-	text := "withheld, since the message is encrypted"
+	text := withheld
 	if !b.record.Encrypted {
 		text = describe(err)
 	}

@@ -29,6 +29,9 @@ var (
 	// ErrOutcomeUnknown matches the error for a message that was sent and never
 	// confirmed. It may have arrived.
 	ErrOutcomeUnknown = amqpconn.ErrOutcomeUnknown
+	// ErrClosed matches the error of a call whose connection has closed for
+	// good, and of a [Retrier] that has been closed.
+	ErrClosed = amqpconn.ErrClosed
 	// ErrNotFound matches the error for a queue or a dead letter that does not exist.
 	ErrNotFound = errors.New("amqpretry: not found")
 	// ErrNotEmpty matches the error of [Remove] for a queue that holds messages.
@@ -36,7 +39,9 @@ var (
 )
 
 // A Handler handles one message. Nil acknowledges it. An error or a panic goes
-// to the template, and the markers of package retry apply.
+// to the template, and the markers of package retry apply. Its context also
+// ends when the message's channel closes, since the broker then delivers the
+// message again.
 //
 // To test a handler, call it with a Message of your own.
 type Handler func(ctx context.Context, m *Message) error

@@ -76,6 +76,9 @@ func (p *Publisher) Publish(ctx context.Context, m Message) (id string, err erro
 	if size := format.Size(m.Headers); size > format.MaxHeaders {
 		return "", fmt.Errorf("amqpretry: the headers have %d bytes, and the limit is %d", size, format.MaxHeaders)
 	}
+	if n := len(m.Headers); n > format.MaxEntries {
+		return "", fmt.Errorf("amqpretry: there are %d headers, and the limit is %d", n, format.MaxEntries)
+	}
 	return id, p.publisher.Publish(ctx, amqpconn.Message{Exchange: m.Exchange, RoutingKey: m.RoutingKey, Publishing: m.Publishing})
 }
 

@@ -3,6 +3,7 @@ package amqpretry
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
@@ -12,7 +13,10 @@ import (
 
 // A Retrier adds retries and dead letters to a consume loop of your own. It is
 // safe for concurrent use.
-type Retrier struct{ courier *courier }
+type Retrier struct {
+	courier *courier
+	raw     *amqp.Connection
+}
 
 // NewRetrier declares the topology and the queue's dead queue, and opens a
 // confirm channel of its own. It binds the queue to the retry exchange, but
@@ -21,7 +25,8 @@ type Retrier struct{ courier *courier }
 //
 // conn may be the loop's connection. A second one is better: a broker that is
 // short of memory stops reading from a connection that publishes, acks included.
-// If conn closes, make a new Retrier.
+// If conn closes, make a new Retrier. Do so too if the queue is deleted and
+// declared again: it has lost its binding, and its retries would be parked.
 func NewRetrier(ctx context.Context, conn *amqp.Connection, config ConsumerConfig) (*Retrier, error) {
 	logger := config.Logger
 	config, err := config.resolve()
@@ -40,7 +45,7 @@ func NewRetrier(ctx context.Context, conn *amqp.Connection, config ConsumerConfi
 	if err != nil {
 		return nil, errors.Join(err, borrowed.Close(ctx))
 	}
-	return &Retrier{c}, nil
+	return &Retrier{c, conn}, nil
 }
 
 // Handle runs the handler on d and settles d, exactly once: do not settle it
@@ -48,34 +53,67 @@ func NewRetrier(ctx context.Context, conn *amqp.Connection, config ConsumerConfi
 //
 // A handler's failure is not an error here, once the message is safely waiting
 // or dead. While the broker will not take the copy, Handle keeps offering it.
-// An error means that the broker will deliver d again.
+// An error means that the broker will deliver the message again.
 //
-// When ctx ends the handler is cancelled, and the message goes back to its
-// queue with no attempt spent. While the template's breaker is open, each call
-// postpones its message and then takes up to a second, which slows the loop.
+// End the loop in two cases. When ctx ends, the handler is cancelled, the
+// message goes back to its queue with no attempt spent, and the error wraps
+// ctx.Err(). When the Retrier or its connection has closed, the error matches
+// [ErrClosed], and d is left unsettled until you close its channel.
+//
+// The handler is also cancelled when d's channel closes. While the template's
+// breaker is open, each call postpones its message and then takes up to a
+// second, which slows the loop.
 func (r *Retrier) Handle(ctx context.Context, d amqp.Delivery) (err error) {
 	if d.Acknowledger == nil {
 		return errors.New("amqpretry: the delivery is empty, as one from a closed channel is")
+	}
+	if r.closed() {
+		sleep(ctx, loopPause)
+		return fmt.Errorf("amqpretry: the Retrier or its connection has closed, so the delivery is left unsettled: %w", ErrClosed)
 	}
 	if stale(d) {
 		return amqpconn.ErrStale
 	}
 	b := r.courier.read(d)
-	defer func() {
-		settling := ctx
-		if b.fate != handled {
-			// What has been decided gets a little longer than ctx to be recorded.
-			var cancel context.CancelFunc
-			settling, cancel = context.WithCancel(context.WithoutCancel(ctx))
-			defer cancel()
-			defer context.AfterFunc(ctx, func() { sleep(settling, lastCall); cancel() })()
-		}
-		if err = r.courier.settle(settling, b); b.pause > 0 {
-			sleep(ctx, min(b.pause, time.Second))
-		}
-	}()
-	r.courier.decide(ctx, b)
+	defer func() { err = r.finish(ctx, b) }()
+	handling, stop := whileHeld(ctx, d)
+	defer stop()
+	r.courier.decide(handling, b)
 	return nil
+}
+
+// loopPause slows a loop that goes on when no message can be handled.
+const loopPause = time.Second
+
+func (r *Retrier) closed() bool {
+	select {
+	case <-r.courier.conn.Done():
+		return true
+	default:
+		return r.raw.IsClosed()
+	}
+}
+
+// finish carries out the job's fate, and returns the error for Handle.
+func (r *Retrier) finish(ctx context.Context, b *job) error {
+	settling := ctx
+	if b.fate != handled {
+		// What has been decided gets a little longer than ctx to be recorded.
+		var cancel context.CancelFunc
+		settling, cancel = context.WithCancel(context.WithoutCancel(ctx))
+		defer cancel()
+		defer context.AfterFunc(ctx, func() { sleep(settling, lastCall); cancel() })()
+	}
+	err := r.courier.settle(settling, b)
+	switch {
+	case b.fate == unwanted && ctx.Err() != nil:
+		return errors.Join(fmt.Errorf("amqpretry: message %q was not handled: %w", b.record.ID, ctx.Err()), err)
+	case errors.Is(err, ErrClosed):
+		sleep(ctx, loopPause)
+	case b.pause > 0:
+		sleep(ctx, min(b.pause, loopPause))
+	}
+	return err
 }
 
 // Close closes the Retrier's channels, and leaves the connection open.

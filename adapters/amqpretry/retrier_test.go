@@ -3,6 +3,7 @@ package amqpretry_test
 import (
 	"context"
 	"testing"
+	"time"
 
 	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
@@ -81,9 +82,8 @@ func TestAnExistingLoopGetsRetriesAndDeadLettersAndSettlesOnce(t *testing.T) {
 	require.NoError(t, l.retrier.Close(l.ctx))
 	assert.False(t, l.raw.IsClosed() || l.channel.IsClosed())
 	l.send("late")
-	assert.ErrorIs(t, l.next(l.ctx), amqpconn.ErrClosed)
-	assert.Equal(t, []string{"reject"}, l.settled[5:])
-	assert.Equal(t, "late", amqptest.Receive(t, l.deliveries).MessageId)
+	assert.ErrorIs(t, l.next(l.ctx), amqpretry.ErrClosed)
+	assert.Empty(t, l.settled[5:])
 	assert.ErrorContains(t, l.retrier.Handle(l.ctx, amqp.Delivery{}), "empty")
 }
 
@@ -97,7 +97,8 @@ func TestAnExistingLoopsShutdownSpendsNoAttempt(t *testing.T) {
 		return ctx.Err()
 	}})
 	l.send("m")
-	require.NoError(t, l.next(ctx))
+	require.ErrorIs(t, l.next(ctx), context.Canceled)
+	require.ErrorIs(t, l.next(ctx), context.Canceled, "and the handler does not run")
 	require.NoError(t, l.next(l.ctx))
 	assert.Equal(t, []int{1, 1}, seen)
 	assert.Empty(t, l.deaths)
@@ -110,4 +111,42 @@ func TestAnExistingLoopsConfirmChannelIsRestored(t *testing.T) {
 	require.NoError(t, l.next(l.ctx))
 	l.holds(l.queue+".dead", 1)
 	assert.Equal(t, []string{"ack"}, l.settled)
+}
+
+func TestARetrierWhoseConnectionHasClosedRequeuesNothing(t *testing.T) {
+	l := newLoop(t, common, amqpretry.ConsumerConfig{Handler: func(context.Context, *amqpretry.Message) error { return nil }})
+	second, calls := l.broker.Dial(t), 0
+	require.NoError(t, l.retrier.Close(l.ctx))
+	var err error
+	l.retrier, err = amqpretry.NewRetrier(l.ctx, second, l.fill(amqpretry.ConsumerConfig{Handler: func(context.Context, *amqpretry.Message) error {
+		calls++
+		assert.NoError(t, second.Close())
+		return errBoom
+	}}))
+	require.NoError(t, err)
+	l.send("during", "after")
+	for range 2 {
+		began := time.Now()
+		require.ErrorIs(t, l.next(l.ctx), amqpretry.ErrClosed)
+		assert.GreaterOrEqual(t, time.Since(began), time.Second)
+	}
+	assert.Equal(t, 1, calls)
+	assert.Empty(t, l.settled)
+	require.NoError(t, l.channel.Close())
+	l.holds(l.queue, 2)
+}
+
+func TestAnExistingLoopsHandlerIsCancelledWithItsChannel(t *testing.T) {
+	var l *loop
+	var cause error
+	l = newLoop(t, common, amqpretry.ConsumerConfig{Handler: func(ctx context.Context, _ *amqpretry.Message) error {
+		assert.NoError(t, l.channel.Close())
+		<-ctx.Done()
+		cause = context.Cause(ctx)
+		return ctx.Err()
+	}})
+	l.send("m")
+	assert.ErrorIs(t, l.retrier.Handle(l.ctx, amqptest.Receive(t, l.deliveries)), amqpconn.ErrStale)
+	assert.ErrorIs(t, cause, amqpconn.ErrStale)
+	l.holds(l.queue, 1)
 }

@@ -97,7 +97,9 @@ func (i *Inspector) scan(ctx context.Context, filter DeadFilter, visit func([]*c
 			total += q.Messages
 		}
 		s := scan{channel: ch, match: filter.matcher(), left: total, visit: visit}
-		if filter.Limit > 0 {
+		if filter.IDs != nil && len(filter.IDs) == 0 {
+			s.left = 0
+		} else if filter.Limit > 0 {
 			s.left = filter.Limit
 		}
 		for _, from := range sources {

@@ -26,6 +26,7 @@ func (r *Record) Delayed(wait time.Duration, levels int) (p amqp.Publishing, ent
 	wait = max(wait, 0)
 	ticks := uint64(wait/Tick) + uint64((wait%Tick+time.Millisecond+Tick-1)/Tick)
 	p = r.Copy()
+	delete(p.Headers, hRemaining) // wait replaces it
 	if reach := uint64(1)<<levels - 1; ticks > reach {
 		// One pass through the top level alone is the cheapest way round.
 		reach = 1 << (levels - 1)

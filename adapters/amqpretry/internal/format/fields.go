@@ -87,18 +87,28 @@ func detach(value any) any {
 // death add theirs.
 const MaxHeaders = 100 << 10
 
-// maxEntries leaves room below the 8,192 headers that the client library reads.
-const maxEntries = 8000
+// MaxEntries leaves room below the 8,192 headers that the client library reads.
+const MaxEntries = 8000
 
 // Oversized reports whether the headers leave no room for those of a retry.
 func (r *Record) Oversized() bool {
-	return Size(r.Original.Headers)+Size(r.unknown) > MaxHeaders || len(r.Original.Headers)+len(r.unknown) > maxEntries
+	return Size(r.Original.Headers)+Size(r.unknown) > MaxHeaders || len(r.Original.Headers)+len(r.unknown) > MaxEntries
 }
 
-// Size returns at least the encoded size of a header's value.
+// Size returns the encoded size of a header's value.
 func Size(value any) int {
-	size := 9
+	size := 5 // a type and a length
 	switch v := value.(type) {
+	case nil:
+		return 1
+	case bool, int8, uint8:
+		return 2
+	case int16, uint16:
+		return 3
+	case int, int32, uint32, float32:
+		return 5
+	case amqp.Decimal:
+		return 6
 	case string:
 		size += len(v)
 	case []byte:
@@ -109,8 +119,10 @@ func Size(value any) int {
 		}
 	case amqp.Table:
 		for name, item := range v {
-			size += len(name) + Size(item)
+			size += 1 + len(name) + Size(item)
 		}
+	default:
+		return 9
 	}
 	return size
 }

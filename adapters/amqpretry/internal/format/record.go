@@ -224,6 +224,7 @@ func (r *Record) Copy() amqp.Publishing {
 	h[hQueue], h[hExchange], h[hRoutingKey] = r.Queue, r.Exchange, r.RoutingKey
 	set(hVersion, r.version, r.version > Version)
 	set(hState, r.state, r.state != nil)
+	set(hRemaining, r.Remaining.Milliseconds(), r.Remaining > 0)
 	set(hUnreadable, stamp(r.UnreadableSince), !r.UnreadableSince.IsZero())
 	if d := r.Death; d.Reason != "" {
 		h[hReason], h[hAttempts], h[hDiedAt] = d.Reason, int64(d.Attempts), stamp(d.At)
