@@ -46,7 +46,11 @@ type judge struct {
 	concealing *retry.Template // replaces Template for an encrypted message
 }
 
-func newJudge(config ConsumerConfig) *judge { return &judge{config, concealing(*config.Template)} }
+func newJudge(config ConsumerConfig) *judge {
+	concealing := *config.Template
+	concealing.Listeners = delivery.Concealing(concealing.Listeners)
+	return &judge{config, &concealing}
+}
 
 func (j *judge) read(d amqp.Delivery) *job {
 	b := &job{delivery: d, record: format.Read(&d, j.Queue)}
@@ -252,7 +256,7 @@ func (j *judge) extract(ctx context.Context, r *format.Record) context.Context {
 
 // complain logs a panic in user code, whose value may quote the message.
 func (j *judge) complain(b *job, what string, err error) {
-	text := withheld
+	text := delivery.Withheld
 	if !b.record.Encrypted {
 		text = describe(err)
 	}

@@ -41,43 +41,24 @@ func chain(ctx context.Context, middleware []Middleware, job *Info, last call) e
 	})
 }
 
-const withheld = "withheld, as the job is encrypted"
-
 // errorAttr is how every error that may quote a job's arguments reaches a log.
 func errorAttr(err error, encrypted bool) slog.Attr {
 	switch {
 	case err == nil:
 		return slog.Attr{}
 	case encrypted:
-		return slog.String("error", withheld)
+		return slog.String("error", delivery.Withheld)
 	}
 	return slog.Any("error", err)
-}
-
-// concealedError hides an error's text, and leaves it open to [errors.Is] and
-// [errors.As].
-type concealedError struct {
-	// reveal is a function so that printing the struct shows nothing.
-	reveal func() error
-}
-
-func (concealedError) Error() string   { return withheld }
-func (e concealedError) Unwrap() error { return e.reveal() }
-
-func conceal(err error) error {
-	if err == nil {
-		return nil
-	}
-	return concealedError{func() error { return err }}
 }
 
 // shield returns listeners whose panics are logged and change nothing. For an
 // encrypted job they get errors without text, since listeners feed logs and traces.
 func shield(listeners []retry.Listener, logger *slog.Logger, encrypted bool) []retry.Listener {
+	if encrypted {
+		listeners = delivery.Concealing(listeners)
+	}
 	protect := func(ctx context.Context, e retry.Event, hook func(context.Context, retry.Event)) {
-		if encrypted {
-			e.Err, e.Decision.Err = conceal(e.Err), conceal(e.Decision.Err)
-		}
 		guard(ctx, logger, "listener", encrypted, func() { hook(ctx, e) })
 	}
 	wrap := func(hook func(context.Context, retry.Event)) func(context.Context, retry.Event) {

@@ -279,7 +279,7 @@ func (s *shift) mourn(ctx context.Context, death *format.Death) {
 	dead := describe(death, time.Now())
 	text := dead.Error
 	if text == "" && dead.Encrypted {
-		text = withheld
+		text = delivery.Withheld
 	}
 	s.config.Logger.ErrorContext(ctx, "redisjob: job died", "id", dead.ID, "type", dead.Type, "queue", dead.Queue,
 		"reason", string(dead.Reason), "attempts", dead.Attempts, "error", text)

@@ -1,4 +1,4 @@
-package amqpretry
+package delivery
 
 import (
 	"context"
@@ -7,7 +7,8 @@ import (
 	"github.com/retry/retry"
 )
 
-const withheld = "withheld, since the message is encrypted"
+// Withheld stands in for the text of an error of encrypted work.
+const Withheld = "withheld, as the work is encrypted"
 
 // concealedError hides an error's text, and leaves it open to errors.Is and
 // errors.As.
@@ -16,7 +17,7 @@ type concealedError struct {
 	reveal func() error
 }
 
-func (concealedError) Error() string   { return withheld }
+func (concealedError) Error() string   { return Withheld }
 func (e concealedError) Unwrap() error { return e.reveal() }
 
 func conceal(err error) error {
@@ -26,9 +27,9 @@ func conceal(err error) error {
 	return concealedError{func() error { return err }}
 }
 
-// concealing returns t with listeners that get errors without text, since
+// Concealing returns listeners that get errors without text, since
 // listeners feed logs and traces, and an error may quote the plaintext.
-func concealing(t retry.Template) *retry.Template {
+func Concealing(listeners []retry.Listener) []retry.Listener {
 	wrap := func(hook func(context.Context, retry.Event)) func(context.Context, retry.Event) {
 		if hook == nil {
 			return nil
@@ -38,10 +39,10 @@ func concealing(t retry.Template) *retry.Template {
 			hook(ctx, e)
 		}
 	}
-	t.Listeners = slices.Clone(t.Listeners)
-	for i := range t.Listeners {
-		l := &t.Listeners[i]
+	listeners = slices.Clone(listeners)
+	for i := range listeners {
+		l := &listeners[i]
 		l.OnError, l.OnSuccess, l.OnClose = wrap(l.OnError), wrap(l.OnSuccess), wrap(l.OnClose)
 	}
-	return &t
+	return listeners
 }
