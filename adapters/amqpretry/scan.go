@@ -115,6 +115,7 @@ func (s *scan) through(ctx context.Context, from source) (err error) {
 	held := &holding{tags: map[uint64]struct{}{}}
 	taken := 0
 	defer func() {
+		untouched := from.size - taken
 		if taken > len(held.tags) {
 			// A channel holds acks back while a quorum queue is behind, and drops
 			// them if it closes. A get is answered once the queue has caught up.
@@ -122,10 +123,10 @@ func (s *scan) through(ctx context.Context, from source) (err error) {
 			defer cancel()
 			if d, ok, _ := s.channel.Get(settling, from.name); ok && d.Acknowledger == held.channel {
 				held.tags[d.DeliveryTag] = struct{}{}
-				taken = min(taken+1, from.size)
+				untouched = int(d.MessageCount) // which includes those that died meanwhile
 			}
 		}
-		if putErr := s.putBack(ctx, from.name, held, from.size-taken); err == nil {
+		if putErr := s.putBack(ctx, from.name, held, untouched); err == nil {
 			err = putErr
 		}
 	}()
