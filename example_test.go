@@ -95,3 +95,11 @@ func ExampleTemplate_Next() {
 	// wait 4s
 	// stop 0s
 }
+
+func ExampleMarkerOf() {
+	handler := func(context.Context) error { return fmt.Errorf("the report is not ready: %w", retry.Snooze(time.Minute)) }
+
+	m := retry.MarkerOf(handler(context.Background()))
+	fmt.Println(m.Permanent, m.Snooze, m.Wait)
+	// Output: false true 1m0s
+}

@@ -31,6 +31,48 @@ func Snooze(d time.Duration) error {
 	return &marker.Error{Mark: marker.Mark{Kind: marker.Snooze, Wait: max(d, 0)}}
 }
 
+// A Marker is what an error asks of the template that receives it. The zero
+// Marker asks for nothing.
+type Marker struct {
+	// Permanent is set by [Permanent].
+	Permanent bool
+	// Snooze is set by [Snooze].
+	Snooze bool
+	// AtLeast is set if Wait is a lower bound: by [AtLeast], or by a template
+	// that gave up with a wait unserved.
+	AtLeast bool
+	// Wait is the wait that was asked for, or zero.
+	Wait time.Duration
+}
+
+// MarkerOf returns the marker that wins in err. Use it to test a handler, or in
+// the hooks of a queue that sees errors alone.
+func MarkerOf(err error) Marker {
+	m := marker.Of(err)
+	return Marker{
+		Permanent: m.Kind == marker.Permanent,
+		Snooze:    m.Kind == marker.Snooze,
+		AtLeast:   m.Kind != marker.Snooze && m.Kind != marker.After && m.Wait > 0,
+		Wait:      m.Wait,
+	}
+}
+
+// Marked returns d as an error that [MarkerOf] reads, for a queue whose handlers
+// answer with errors alone. It wraps Err, and is nil for [Done]. [Stop] is
+// permanent. [Wait] has an exact, positive wait, and is a snooze if no attempt
+// was spent.
+func (d Decision) Marked() error {
+	kind := marker.After
+	switch {
+	case d.Action != Wait:
+		return Permanent(d.Err)
+	case d.Reason != "" || d.State.Snoozed:
+		kind = marker.Snooze
+	}
+	// A wait of zero would leave the choice to the reader's own back-off.
+	return &marker.Error{Mark: marker.Mark{Kind: kind, Wait: max(d.Wait, 1)}, Err: d.Err}
+}
+
 func mark(kind marker.Kind, d time.Duration, err error) error {
 	if err == nil {
 		return nil

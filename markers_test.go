@@ -151,3 +151,45 @@ func TestNesting(t *testing.T) {
 		assert.Equal(t, 3, op.Calls())
 	})
 }
+
+func TestMarkerOfReadsTheWinningMarker(t *testing.T) {
+	gaveUp := (&retry.Template{Policy: policy.Never()}).Execute(t.Context(), script.Of(retry.After(sec, errA)).Run)
+	for name, c := range map[string]struct {
+		err  error
+		want retry.Marker
+	}{
+		"nil":                  {nil, retry.Marker{}},
+		"unmarked":             {errA, retry.Marker{}},
+		"Permanent, wrapped":   {fmt.Errorf("x: %w", retry.Permanent(errA)), retry.Marker{Permanent: true}},
+		"After":                {retry.After(sec, errA), retry.Marker{Wait: sec}},
+		"AtLeast":              {retry.AtLeast(sec, errA), retry.Marker{AtLeast: true, Wait: sec}},
+		"Permanent, undone":    {retry.AtLeast(0, retry.Permanent(errA)), retry.Marker{}},
+		"Snooze":               {retry.Snooze(sec), retry.Marker{Snooze: true, Wait: sec}},
+		"Snooze and a failure": {errors.Join(retry.Snooze(sec), errA), retry.Marker{Wait: sec}},
+		"an unserved wait":     {gaveUp, retry.Marker{AtLeast: true, Wait: sec}},
+	} {
+		assert.Equal(t, c.want, retry.MarkerOf(c.err), name)
+	}
+}
+
+func TestAMarkedDecisionReadsBackAndKeepsItsError(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	tmpl := &retry.Template{Policy: policy.MaxAttempts(2), BackOff: backoff.Fixed(sec)}
+	for name, c := range map[string]struct {
+		d    retry.Decision
+		want retry.Marker
+	}{
+		"done":               {tmpl.Next(retry.Input{}), retry.Marker{}},
+		"a failure":          {tmpl.Next(retry.Input{Err: retry.AtLeast(1, errA)}), retry.Marker{Wait: sec}},
+		"a failure, no wait": {new(retry.Template).Next(retry.Input{Err: errA}), retry.Marker{Wait: 1}},
+		"a snooze":           {tmpl.Next(retry.Input{Err: retry.Snooze(0)}), retry.Marker{Snooze: true, Wait: sec}},
+		"a postponement":     {tmpl.Attempt(ended, retry.State{}, nil), retry.Marker{Snooze: true, Wait: 1}},
+		"exhausted":          {tmpl.Next(retry.Input{Err: errA, State: retry.State{Attempts: 1}}), retry.Marker{Permanent: true}},
+	} {
+		err := c.d.Marked()
+		assert.Equal(t, c.want, retry.MarkerOf(err), name)
+		assert.ErrorIs(t, err, c.d.Err, name)
+		assert.Equal(t, fmt.Sprint(c.d.Err), fmt.Sprint(err), name)
+	}
+}

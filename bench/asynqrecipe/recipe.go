@@ -3,6 +3,7 @@
 package asynqrecipe
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -12,32 +13,20 @@ import (
 	"github.com/retry/retry"
 )
 
-type again struct{ retry.Decision }
-
-func (a again) Error() string { return a.Err.Error() }
-
 // Work runs one attempt at a task. Call it from your handler.
 func Work(ctx context.Context, t *retry.Template, op func(context.Context) error) error {
 	failed, _ := asynq.GetRetryCount(ctx)
-	switch d := t.Attempt(ctx, retry.State{Attempts: failed}, op); d.Action {
-	case retry.Wait:
-		return again{d}
-	case retry.Stop:
+	d := t.Attempt(ctx, retry.State{Attempts: failed}, op)
+	if d.Action == retry.Stop {
 		return errors.Join(d.Err, asynq.SkipRetry)
 	}
-	return nil
+	return d.Marked()
 }
 
 // Delay is the server's RetryDelayFunc.
 func Delay(n int, err error, task *asynq.Task) time.Duration {
-	if a, ok := errors.AsType[again](err); ok {
-		return a.Wait
-	}
-	return asynq.DefaultRetryDelayFunc(n, err, task)
+	return cmp.Or(retry.MarkerOf(err).Wait, asynq.DefaultRetryDelayFunc(n, err, task))
 }
 
 // IsFailure is the server's IsFailure: a snooze or a postponement is none.
-func IsFailure(err error) bool {
-	a, ok := errors.AsType[again](err)
-	return err != nil && (!ok || a.Reason == "" && !a.State.Snoozed)
-}
+func IsFailure(err error) bool { return err != nil && !retry.MarkerOf(err).Snooze }

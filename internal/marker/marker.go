@@ -29,7 +29,7 @@ type Mark struct {
 	Wait time.Duration
 }
 
-// Error attaches a mark to an error. Only a snooze has no Err.
+// Error attaches a mark to an error. A snooze may have no Err.
 type Error struct {
 	Mark
 	Err error
