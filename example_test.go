@@ -97,7 +97,9 @@ func ExampleTemplate_Next() {
 }
 
 func ExampleMarkerOf() {
-	handler := func(context.Context) error { return fmt.Errorf("the report is not ready: %w", retry.Snooze(time.Minute)) }
+	handler := func(context.Context) error {
+		return fmt.Errorf("the report is not ready: %w", retry.Snooze(time.Minute))
+	}
 
 	m := retry.MarkerOf(handler(context.Background()))
 	fmt.Println(m.Permanent, m.Snooze, m.Wait)

@@ -32,7 +32,7 @@ func TestKillingTheBrokerMidDelayLosesNothing(t *testing.T) {
 	amqptest.Eventually(t, "every first attempt", func() bool { return len(calls) >= n })
 	stats, err := r.inspector(nil).Stats(r.ctx)
 	require.NoError(t, err)
-	require.Positive(t, stats.Waiting)
+	require.Positive(t, stats.Scheduled)
 
 	require.NoError(t, r.broker.Restart(r.ctx))
 	collect(t, calls, numbers(n), retried)
@@ -80,7 +80,7 @@ func TestCutConnectionsLoseNothingAndCondemnNothing(t *testing.T) {
 func TestAMessageThatOutlastsManyConnectionsIsNotBlamed(t *testing.T) {
 	r := newRig(t, common)
 	started, finish := make(chan struct{}, 100), make(chan struct{})
-	calls := r.record(amqpretry.ConsumerConfig{MaxCrashes: 2}, func(*amqpretry.Message) error {
+	calls := r.record(amqpretry.ConsumerConfig{MaxCrashes: 3}, func(*amqpretry.Message) error {
 		started <- struct{}{}
 		<-finish
 		return nil
@@ -171,7 +171,7 @@ func TestRetriesForADeletedQueueAreParkedAndCanBeReplayed(t *testing.T) {
 	r.deleteQueue(r.queue)
 	r.holds(r.topology.RetryExchange+".parked", 1)
 
-	inspector, parked := r.inspector(nil), amqpretry.DeadFilter{Parked: true}
+	inspector, parked := r.inspector(nil), amqpretry.DeadFilter{All: true, Parked: true}
 	stats, err := inspector.Stats(r.ctx)
 	require.NoError(t, err)
 	assert.Equal(t, 1, stats.Parked)

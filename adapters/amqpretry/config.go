@@ -38,9 +38,10 @@ type ConsumerConfig struct {
 	// GracePeriod is how long a Consumer's handlers get to finish at shutdown,
 	// before their contexts are cancelled. The default is 20 s.
 	GracePeriod time.Duration
-	// MaxCrashes is how many consumers a message may take down, under suspicion,
-	// before it is dead with [Crashed]. A run that outlasts the broker's
-	// consumer_timeout counts as one. It is from 2 to 50, and the default is 5.
+	// MaxCrashes is how many consumers in a row may be lost with a message before
+	// it is dead with [Crashed]. A run that outlasts the broker's consumer_timeout
+	// counts as one. It is from 3 to 50. The default, 5, leaves room for lost
+	// connections, which the broker counts like crashes.
 	MaxCrashes int
 
 	// Keyring decrypts encrypted messages, and encrypts their error texts.
@@ -94,8 +95,8 @@ func (c ConsumerConfig) resolve() (_ ConsumerConfig, err error) {
 		return c, errors.New("amqpretry: Concurrency, GracePeriod and StrandedTimeout must not be negative")
 	case c.Prefetch < c.Concurrency || c.Prefetch > math.MaxUint16:
 		return c, fmt.Errorf("amqpretry: Prefetch is %d, not between Concurrency (%d) and %d", c.Prefetch, c.Concurrency, math.MaxUint16)
-	case c.MaxCrashes < 2 || c.MaxCrashes > maxMaxCrashes:
-		return c, fmt.Errorf("amqpretry: MaxCrashes is %d, not between 2 and %d", c.MaxCrashes, maxMaxCrashes)
+	case c.MaxCrashes < 3 || c.MaxCrashes > maxMaxCrashes:
+		return c, fmt.Errorf("amqpretry: MaxCrashes is %d, not between 3 and %d", c.MaxCrashes, maxMaxCrashes)
 	case c.RequireEncryption && c.Keyring.Primary() == "":
 		return c, fmt.Errorf("amqpretry: RequireEncryption needs a Keyring: %w", ErrEncryptionUnavailable)
 	}

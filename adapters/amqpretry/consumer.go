@@ -54,9 +54,10 @@ func (c *Consumer) Run(ctx context.Context) error {
 		return err
 	}
 	r := &run{courier: courier, slots: make(chan struct{}, c.config.Concurrency), gate: newGate()}
-	var stop, interrupt, abandon context.CancelFunc
+	var stop, abandon context.CancelFunc
+	var interrupt context.CancelCauseFunc
 	r.taking, stop = context.WithCancel(ctx)
-	r.handling, interrupt = context.WithCancel(context.WithoutCancel(ctx))
+	r.handling, interrupt = context.WithCancelCause(context.WithoutCancel(ctx))
 	r.settling, abandon = context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 
@@ -81,7 +82,7 @@ func (c *Consumer) Run(ctx context.Context) error {
 		r.jobs.Wait()
 	}()
 	within(idle, r.GracePeriod)
-	interrupt()
+	interrupt(ErrShutdown)
 	within(idle, lastCall)
 	abandon()
 	readers.Wait()
@@ -248,7 +249,7 @@ func (r *run) dispatchSuspect(b *job) {
 	hung := again && r.lastRanOn != nil && r.lastRanOn.AckTimedOut()
 	r.lastSuspect, r.lastRanOn = b.record.ID, nil
 	slots := r.Concurrency
-	switch crashes := b.record.Deliveries; {
+	switch crashes := 1 + b.record.Deliveries; { // the first made it a suspect
 	case !b.delivery.Redelivered:
 		slots = 1
 	case again && !hung: // this process had it last, so only a connection was lost

@@ -126,6 +126,7 @@ func TestShutdownFinishesOrReturnsWhatIsInFlight(t *testing.T) {
 			started <- struct{}{}
 			if m.ID == "hangs" {
 				<-ctx.Done()
+				assert.ErrorIs(t, context.Cause(ctx), amqpretry.ErrShutdown)
 				return ctx.Err()
 			}
 			<-stopping

@@ -84,7 +84,7 @@ func TestAMessageThatKeepsCrashingItsConsumerDiesAndItsNeighboursDoNot(t *testin
 			crashes++
 		}
 	}
-	assert.Equal(t, 1+3, crashes, "one before it was a suspect, and MaxCrashes after")
+	assert.Equal(t, 3, crashes, "MaxCrashes counts them all")
 	dead := r.list(amqpretry.DeadFilter{})
 	require.Equal(t, []string{"poison"}, ids(dead))
 	assert.Equal(t, amqpretry.Crashed, dead[0].Reason)
@@ -165,7 +165,7 @@ func TestAMessageThatKeepsOutlastingConsumerTimeoutDies(t *testing.T) {
 	defer set(1_800_000, 60_000)
 
 	causes := make(chan error, 100)
-	stop := r.start(amqpretry.ConsumerConfig{Concurrency: 1, MaxCrashes: 2, Handler: func(ctx context.Context, _ *amqpretry.Message) error {
+	stop := r.start(amqpretry.ConsumerConfig{Concurrency: 1, MaxCrashes: 3, Handler: func(ctx context.Context, _ *amqpretry.Message) error {
 		<-ctx.Done()
 		causes <- context.Cause(ctx)
 		return ctx.Err()
@@ -175,5 +175,5 @@ func TestAMessageThatKeepsOutlastingConsumerTimeoutDies(t *testing.T) {
 	require.NoError(t, stop())
 	assert.Equal(t, []any{amqpretry.Crashed, 0}, []any{dead.Reason, dead.Attempts})
 	require.GreaterOrEqual(t, len(causes), 2, "each run gave the one slot back")
-	assert.ErrorIs(t, <-causes, amqpconn.ErrStale)
+	assert.ErrorIs(t, <-causes, amqpretry.ErrStale)
 }

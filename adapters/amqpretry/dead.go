@@ -111,12 +111,16 @@ func exhume(d *amqp.Delivery, queue string) format.Record {
 	return r
 }
 
-// A DeadFilter selects dead messages. The zero value selects all, in all of the
-// inspector's queues.
+// A DeadFilter selects the dead messages that match all of its set fields, in
+// all of the inspector's queues.
 type DeadFilter struct {
 	// IDs, if not nil, selects the messages with these ids. An empty list
 	// selects nothing.
 	IDs []string
+	// All allows a replay or a deletion with no IDs, of all that the other fields
+	// select. Without it that is an error, so that a list of ids that turned out
+	// nil cannot stand for every message.
+	All bool
 	// Queue, if set, selects one work queue's messages. It need not be one of
 	// the inspector's.
 	Queue string
@@ -125,7 +129,7 @@ type DeadFilter struct {
 	Parked bool
 	// Reason, if set, selects those that died of it.
 	Reason retry.Reason
-	// Before and After, if set, select those that died before or after then.
+	// Before and After bound the time of death, and do not include it.
 	Before, After time.Time
 	// Limit, if positive, stops after this many. Zero means 100 to
 	// [Inspector.ListDead], and no limit to a replay or a deletion.

@@ -55,7 +55,7 @@ func TestPlaintextNeverReachesTheBrokerOrTheLog(t *testing.T) {
 	inspector := r.inspector(keys)
 	for i := range 4 {
 		if i == 2 {
-			_, err := inspector.ReplayDead(r.ctx, amqpretry.DeadFilter{}, amqpretry.BulkOptions{})
+			_, err := inspector.ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
 			require.NoError(t, err)
 		}
 		dead := amqptest.Receive(t, r.deaths)
@@ -149,7 +149,9 @@ func TestThePublisherSendsNothingThatItCannotSendSafely(t *testing.T) {
 	for _, name := range numbers(8100) {
 		many[name] = nil
 	}
-	assert.ErrorContains(t, publish(amqpretry.Message{RoutingKey: r.queue, Publishing: amqp.Publishing{Headers: many}}), "the limit is 8000")
+	tooMany := publish(amqpretry.Message{RoutingKey: r.queue, Publishing: amqp.Publishing{Headers: many}})
+	assert.ErrorContains(t, tooMany, "the limit is 8000")
+	assert.ErrorIs(t, tooMany, amqpretry.ErrTooLarge)
 
 	id, err := publisher.Publish(r.ctx, amqpretry.Message{RoutingKey: r.queue})
 	require.NoError(t, err)

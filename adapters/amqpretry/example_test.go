@@ -117,7 +117,7 @@ func ExampleInspector() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	lastHour := amqpretry.DeadFilter{Reason: retry.Exhausted, After: time.Now().Add(-time.Hour)}
+	lastHour := amqpretry.DeadFilter{All: true, Reason: retry.Exhausted, After: time.Now().Add(-time.Hour)}
 	replayed, err := inspector.ReplayDead(ctx, lastHour, amqpretry.BulkOptions{})
 	fmt.Println(replayed, err)
 }

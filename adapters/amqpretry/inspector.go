@@ -10,6 +10,7 @@ import (
 
 	"github.com/retry/retry/adapters/amqpconn"
 	"github.com/retry/retry/adapters/keyring"
+	"github.com/retry/retry/internal/delivery"
 )
 
 // InspectorConfig describes an [Inspector].
@@ -59,8 +60,11 @@ func NewInspector(conn *amqpconn.Conn, config InspectorConfig) (_ *Inspector, er
 type Stats struct {
 	// Queues has an entry for each of the inspector's queues.
 	Queues []QueueStats
-	// Waiting counts the retries in the levels, for all queues that share them.
-	Waiting int
+	// Scheduled counts the retries that wait in the levels, for all queues that
+	// share them.
+	Scheduled int
+	// Dead is the sum of the queues' dead messages.
+	Dead int
 	// Parked counts the retries whose work queue was gone.
 	Parked int
 }
@@ -95,14 +99,14 @@ func (i *Inspector) Stats(ctx context.Context) (Stats, error) {
 			if err != nil {
 				return err
 			}
-			stats.Waiting += n
+			stats.Scheduled += n
 		}
 		for _, name := range i.config.Queues {
 			q, err := queueStats(ctx, ch, name)
 			if err != nil {
 				return err
 			}
-			stats.Queues = append(stats.Queues, q)
+			stats.Queues, stats.Dead = append(stats.Queues, q), stats.Dead+q.Dead
 		}
 		return nil
 	})
@@ -201,6 +205,7 @@ type BulkOptions struct {
 // ReplayDead sends the selected messages back to their own work queues, and to
 // no other, with their ids and with no attempts spent. It looks only at as many
 // as were there when it began, so one that dies again is not replayed again.
+// The filter needs IDs or All.
 //
 // It returns how many it replayed, also beside an error. A message whose queue
 // is missing ([ErrNotFound]) or full ([amqpconn.ErrRejected]) stays dead and
@@ -240,13 +245,16 @@ func replay(ctx context.Context, publisher *amqpconn.Publisher, c *corpse) error
 }
 
 // DeleteDead deletes the selected messages. It returns how many it deleted,
-// also beside an error.
+// also beside an error. The filter needs IDs or All.
 func (i *Inspector) DeleteDead(ctx context.Context, filter DeadFilter, options BulkOptions) (int, error) {
 	return i.bulk(ctx, filter, options, func(batch []*corpse) []error { return make([]error, len(batch)) })
 }
 
 // bulk removes each selected message for which act has no error.
 func (i *Inspector) bulk(ctx context.Context, filter DeadFilter, options BulkOptions, act func([]*corpse) []error) (done int, err error) {
+	if filter.IDs == nil && !filter.All {
+		return 0, fmt.Errorf("amqpretry: %w", delivery.ErrUnselected)
+	}
 	var skipped error // the first that is about one message only
 	err = i.scan(ctx, filter, func(batch []*corpse) (first error) {
 		if options.DryRun {

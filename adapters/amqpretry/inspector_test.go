@@ -66,7 +66,7 @@ func TestFilters(t *testing.T) {
 	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
 	_, err = inspector.ListDead(r.ctx, amqpretry.DeadFilter{Queue: "no-such-queue"})
 	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
-	_, err = inspector.DeleteDead(r.ctx, amqpretry.DeadFilter{Limit: -1}, amqpretry.BulkOptions{})
+	_, err = inspector.DeleteDead(r.ctx, amqpretry.DeadFilter{All: true, Limit: -1}, amqpretry.BulkOptions{})
 	assert.ErrorContains(t, err, "negative")
 	_, err = r.inspector(nil, "no-such-queue").Stats(r.ctx)
 	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
@@ -84,7 +84,7 @@ func TestReplayDeleteAndDryRunAcrossQueues(t *testing.T) {
 		t.Helper()
 		stats, err := inspector.Stats(r.ctx)
 		require.NoError(t, err)
-		assert.Equal(t, amqpretry.Stats{Queues: []amqpretry.QueueStats{
+		assert.Equal(t, amqpretry.Stats{Dead: dead + secondDead, Queues: []amqpretry.QueueStats{
 			{Name: r.queue, Ready: ready, Dead: dead}, {Name: second, Ready: secondReady, Dead: secondDead},
 		}}, stats)
 	}
@@ -96,13 +96,13 @@ func TestReplayDeleteAndDryRunAcrossQueues(t *testing.T) {
 		assert.Equal(t, want, n)
 	}
 
-	does(152, inspector.ReplayDead, amqpretry.DeadFilter{}, amqpretry.BulkOptions{DryRun: true})
-	does(152, inspector.DeleteDead, amqpretry.DeadFilter{}, amqpretry.BulkOptions{DryRun: true})
+	does(152, inspector.ReplayDead, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{DryRun: true})
+	does(152, inspector.DeleteDead, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{DryRun: true})
 	counts(0, 150, 0, 2)
 	does(2, inspector.DeleteDead, amqpretry.DeadFilter{IDs: []string{"70", "a"}}, amqpretry.BulkOptions{})
 	counts(0, 149, 0, 1)
 	var progress []int
-	does(149, inspector.ReplayDead, amqpretry.DeadFilter{Reason: retry.Exhausted}, amqpretry.BulkOptions{Progress: func(done int) { progress = append(progress, done) }})
+	does(149, inspector.ReplayDead, amqpretry.DeadFilter{All: true, Reason: retry.Exhausted}, amqpretry.BulkOptions{Progress: func(done int) { progress = append(progress, done) }})
 	assert.Equal(t, []int{64, 128, 148, 149}, progress)
 	counts(148, 1, 1, 0)
 	assert.Equal(t, 1, amqptest.Receive(t, r.record(amqpretry.ConsumerConfig{}, succeed)).Attempt)
@@ -112,7 +112,7 @@ func TestTheLastAcksOfABulkOperationAreNotLostWithItsChannel(t *testing.T) {
 	r := newRig(t, common)
 	for range 5 {
 		r.broker.Send(t, "", r.queue+".dead", make([]amqp.Publishing, 64)...)
-		n, err := r.inspector(nil).DeleteDead(r.ctx, amqpretry.DeadFilter{}, amqpretry.BulkOptions{})
+		n, err := r.inspector(nil).DeleteDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
 		require.NoError(t, err)
 		require.Equal(t, 64, n)
 		time.Sleep(100 * ms) // for any that come back
@@ -125,7 +125,7 @@ func TestAReplayStopsAtTheCountItStartedWith(t *testing.T) {
 	r.record(amqpretry.ConsumerConfig{Template: attempts(1, 0)}, fail)
 	r.send(numbers(200)...)
 	r.holds(r.queue+".dead", 200)
-	n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{}, amqpretry.BulkOptions{Progress: func(done int) {
+	n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{Progress: func(done int) {
 		amqptest.Eventually(t, "them to die again", func() bool { return len(r.deaths) >= 200+done })
 	}})
 	require.NoError(t, err)
@@ -142,14 +142,14 @@ func TestAnInterruptedScanSaysSoAndLosesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	for _, interrupt := range []func(){r.proxy.Cut, cancel} {
-		n, err := r.inspector(nil).DeleteDead(ctx, amqpretry.DeadFilter{}, amqpretry.BulkOptions{DryRun: true, Progress: func(int) { interrupt() }})
+		n, err := r.inspector(nil).DeleteDead(ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{DryRun: true, Progress: func(int) { interrupt() }})
 		assert.Error(t, err)
 		assert.Equal(t, 64, n)
 		r.holds(r.queue+".dead", 100)
 	}
 }
 
-func TestAnEmptyListOfIDsSelectsNothing(t *testing.T) {
+func TestAnEmptyOrNilListOfIDsChangesNothing(t *testing.T) {
 	r := newRig(t, common)
 	r.bury("a", "b")
 	none := amqpretry.DeadFilter{IDs: []string{}}
@@ -157,6 +157,11 @@ func TestAnEmptyListOfIDsSelectsNothing(t *testing.T) {
 	require.NoError(t, err)
 	assert.Zero(t, n)
 	assert.Empty(t, r.list(none))
+	none.IDs = nil
+	_, err = r.inspector(nil).DeleteDead(r.ctx, none, amqpretry.BulkOptions{})
+	assert.ErrorContains(t, err, "set All")
+	_, err = r.inspector(nil).ReplayDead(r.ctx, none, amqpretry.BulkOptions{})
+	assert.ErrorContains(t, err, "set All")
 	assert.Len(t, r.list(amqpretry.DeadFilter{}), 2)
 }
 
@@ -173,7 +178,7 @@ func TestAReplayGoesOnPastMessagesThatNoQueueTakes(t *testing.T) {
 	}
 	r.broker.Send(t, "", parked, messages...)
 	r.holds(parked, 103)
-	n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{Parked: true}, amqpretry.BulkOptions{})
+	n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{All: true, Parked: true}, amqpretry.BulkOptions{})
 	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
 	assert.ErrorContains(t, err, `"gone"`)
 	require.Equal(t, 100, n)

@@ -32,6 +32,15 @@ var (
 	// ErrClosed matches the error of a call whose connection has closed for
 	// good, and of a [Retrier] that has been closed.
 	ErrClosed = amqpconn.ErrClosed
+	// ErrTooLarge matches the error for publishing a message whose id or headers
+	// are above the limit.
+	ErrTooLarge = errors.New("amqpretry: too large")
+	// ErrShutdown is the [context.Cause] of a [Consumer]'s handler that outlasted
+	// the grace period.
+	ErrShutdown = errors.New("amqpretry: the consumer is shutting down")
+	// ErrStale is the [context.Cause] of a handler whose message's channel has
+	// closed. The broker delivers the message again, and the result is ignored.
+	ErrStale = amqpconn.ErrStale
 	// ErrNotFound matches the error for a queue or a dead letter that does not exist.
 	ErrNotFound = errors.New("amqpretry: not found")
 	// ErrNotEmpty matches the error of [Remove] for a queue that holds messages.

@@ -55,7 +55,7 @@ func (p *Publisher) Publish(ctx context.Context, m Message) (id string, err erro
 		id = rand.Text()
 	}
 	if len(id) > maxName {
-		return "", fmt.Errorf("amqpretry: the id has %d bytes, and the limit is %d", len(id), maxName)
+		return "", fmt.Errorf("%w: the id has %d bytes, and the limit is %d", ErrTooLarge, len(id), maxName)
 	}
 	encrypt := p.config.Encrypt || m.Encrypted
 	if encrypt {
@@ -74,10 +74,10 @@ func (p *Publisher) Publish(ctx context.Context, m Message) (id string, err erro
 		}
 	}
 	if size := format.Size(m.Headers); size > format.MaxHeaders {
-		return "", fmt.Errorf("amqpretry: the headers have %d bytes, and the limit is %d", size, format.MaxHeaders)
+		return "", fmt.Errorf("%w: the headers have %d bytes, and the limit is %d", ErrTooLarge, size, format.MaxHeaders)
 	}
 	if n := len(m.Headers); n > format.MaxEntries {
-		return "", fmt.Errorf("amqpretry: there are %d headers, and the limit is %d", n, format.MaxEntries)
+		return "", fmt.Errorf("%w: there are %d headers, and the limit is %d", ErrTooLarge, n, format.MaxEntries)
 	}
 	return id, p.publisher.Publish(ctx, amqpconn.Message{Exchange: m.Exchange, RoutingKey: m.RoutingKey, Publishing: m.Publishing})
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/redisjob/internal/format"
 	"github.com/retry/retry/adapters/redisjob/internal/store"
+	"github.com/retry/retry/internal/delivery"
 )
 
 // BulkOptions steers work on many jobs. The zero value does the work, silently.
@@ -25,9 +26,10 @@ func (o BulkOptions) report(done int) {
 	}
 }
 
-// ReplayDead puts the matching dead jobs at the back of their queues, and
-// returns how many, also beside an error. A job keeps its id, arguments and
-// history, and starts again at its first attempt. It needs no keys.
+// ReplayDead puts the selected jobs at the back of their queues, oldest first,
+// and returns how many, also beside an error. A job keeps its id, arguments and
+// history, and starts again at its first attempt. One that dies again meanwhile
+// is not replayed again. The filter needs IDs or All. No keys are needed.
 //
 // A job whose unique key another now holds stays dead. The rest are replayed,
 // and the error matches the first [*DuplicateError].
@@ -36,8 +38,8 @@ func (in *Inspector) ReplayDead(ctx context.Context, filter DeadFilter, options 
 	return n, failed("replay dead jobs", err)
 }
 
-// DeleteDead deletes the matching dead jobs for good, and returns how many,
-// also beside an error.
+// DeleteDead deletes the selected jobs for good, and returns how many, also
+// beside an error. The filter needs IDs or All.
 func (in *Inspector) DeleteDead(ctx context.Context, filter DeadFilter, options BulkOptions) (int, error) {
 	n, err := in.exhume(ctx, store.Delete, filter, options)
 	return n, failed("delete dead jobs", err)
@@ -57,13 +59,14 @@ type bulk struct {
 
 const bulkBatch = 64
 
-// exhume goes from the latest death back, so it never meets a replayed job that
-// has died again.
 func (in *Inspector) exhume(ctx context.Context, mode store.Mode, filter DeadFilter, options BulkOptions) (int, error) {
+	if filter.IDs == nil && !filter.All {
+		return 0, delivery.ErrUnselected
+	}
 	b := bulk{mode: mode, options: options, batches: map[*store.Partition][]*store.Exhumation{}}
 	var flushErr error
 	picked := 0
-	err := in.scanDead(ctx, filter, newest, func(c *corpse) bool {
+	err := in.scanDead(ctx, filter, func(c *corpse) bool {
 		if b.add(c); b.queued == bulkBatch {
 			flushErr = b.flush(ctx)
 		}

@@ -115,7 +115,7 @@ func TestAUniqueKeyIsHeldUntilSuccessOrDeath(t *testing.T) {
 	r.untilDead(second)
 	third := r.enqueue(request)
 
-	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{})
 	duplicate, _ := errors.AsType[*redisjob.DuplicateError](err)
 	assert.Equal(t, &redisjob.DuplicateError{UniqueKey: "report:7", ID: third}, duplicate)
 	assert.Zero(t, n)

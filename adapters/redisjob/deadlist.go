@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -13,65 +12,57 @@ import (
 	"github.com/retry/retry/adapters/redisjob/internal/store"
 )
 
-// A DeadFilter picks the dead jobs that match all of its set fields. The zero
-// value picks every one.
+// A DeadFilter selects the dead jobs that match all of its set fields.
 type DeadFilter struct {
-	// IDs, if not nil, is the ids to pick from. So an empty list picks nothing.
+	// IDs, if not nil, selects the jobs with these ids. An empty list selects
+	// nothing.
 	IDs []string
+	// All allows a replay or a deletion with no IDs, of all that the other fields
+	// select. Without it that is an error, so that a list of ids that turned out
+	// nil cannot stand for every job.
+	All bool
 	// Queue, Type, BatchID and Reason must be equal to the job's.
 	Queue, Type, BatchID string
 	Reason               retry.Reason
 	// Before and After bound the time of death, and do not include it.
 	Before, After time.Time
-	// Limit, if positive, picks only that many, the latest deaths first. For
-	// [Inspector.ListDead] it is the size of a page, by default 100.
+	// Limit, if positive, stops after this many. Zero means 100 to
+	// [Inspector.ListDead], and no limit to a replay or a deletion.
 	Limit int
+	// NewestFirst starts at the latest death instead of the oldest.
+	NewestFirst bool
 }
 
-// A DeadPage is one page of a listing.
-type DeadPage struct {
-	// Jobs has the latest death first.
-	Jobs []Dead
-	// Next is the cursor of the next page, or empty if this is the last.
-	Next string
-}
-
-// ListDead returns the page at cursor, which is empty for the first page. Jobs
-// that die or leave meanwhile do not shift the later pages.
-func (in *Inspector) ListDead(ctx context.Context, filter DeadFilter, cursor string) (DeadPage, error) {
-	from := newest
-	if cursor != "" {
-		if _, err := fmt.Sscanf(cursor, "%g/%d", &from.score, &from.partition); err != nil || math.IsNaN(from.score) {
-			return DeadPage{}, fmt.Errorf("redisjob: list dead jobs: %q is not a cursor", cursor)
-		}
-	}
-	var page DeadPage
-	last, size := from, cmp.Or(filter.Limit, 100)
-	err := in.scanDead(ctx, filter, from, func(c *corpse) bool {
-		// A cursor cannot part equal scores, which only editing by hand makes.
-		if len(page.Jobs) >= size && c.position() != last {
-			page.Next = fmt.Sprintf("%s/%d", store.Bound(last.score, true), last.partition)
+// ListDead returns the selected jobs, oldest first. For the next page, set the
+// filter's After, or with NewestFirst its Before, to the last one's DiedAt. That
+// skips none: jobs that died in the same microsecond share a page, even if it
+// then exceeds the Limit.
+func (in *Inspector) ListDead(ctx context.Context, filter DeadFilter) ([]Dead, error) {
+	var found []Dead
+	size := cmp.Or(filter.Limit, 100)
+	err := in.scanDead(ctx, filter, func(c *corpse) bool {
+		if len(found) >= size && !c.DiedAt.Equal(found[len(found)-1].DiedAt) {
 			return false
 		}
-		page.Jobs, last = append(page.Jobs, c.Dead), c.position()
+		found = append(found, c.Dead)
 		return true
 	})
 	if err != nil {
-		return DeadPage{}, failed("list dead jobs", err)
+		return nil, failed("list dead jobs", err)
 	}
-	return page, nil
+	return found, nil
 }
 
 // GetDead returns the dead job with that id, the latest if the id was used
 // again. If there is none, the error matches [ErrNotFound].
 func (in *Inspector) GetDead(ctx context.Context, id string) (Dead, error) {
-	page, err := in.ListDead(ctx, DeadFilter{IDs: []string{id}, Limit: 1}, "")
+	found, err := in.ListDead(ctx, DeadFilter{IDs: []string{id}, Limit: 1, NewestFirst: true})
 	if err != nil {
 		return Dead{}, err
-	} else if len(page.Jobs) == 0 {
+	} else if len(found) == 0 {
 		return Dead{}, fmt.Errorf("%w: no dead job has the id %q", ErrNotFound, id)
 	}
-	return page.Jobs[0], nil
+	return found[0], nil
 }
 
 // A corpse is a dead job with its place in Redis.
@@ -89,17 +80,6 @@ func examine(grave store.Grave) *corpse {
 	return &corpse{describe(death, grave.DiedAt()), grave, death}
 }
 
-// A position orders the deaths of all partitions: by falling score, then by
-// rising partition.
-type position struct {
-	score     float64
-	partition int
-}
-
-var newest = position{math.Inf(1), -1}
-
-func (c *corpse) position() position { return position{c.grave.Score, c.grave.Partition.Index} }
-
 // A graveyard reads one partition's dead set in order.
 type graveyard struct {
 	buffer []store.Grave
@@ -107,9 +87,9 @@ type graveyard struct {
 	refill func() ([]store.Grave, error)
 }
 
-// scanDead visits the matching jobs that come after from, in order, until visit
-// returns false. It ignores the filter's Limit.
-func (in *Inspector) scanDead(ctx context.Context, f DeadFilter, from position, visit func(*corpse) bool) error {
+// scanDead visits the matching jobs in order, until visit returns false. It
+// ignores the filter's Limit.
+func (in *Inspector) scanDead(ctx context.Context, f DeadFilter, visit func(*corpse) bool) error {
 	if err := notNegative("Limit", f.Limit); err != nil {
 		return err
 	}
@@ -119,7 +99,7 @@ func (in *Inspector) scanDead(ctx context.Context, f DeadFilter, from position, 
 	}
 	yards := make([]*graveyard, len(partitions))
 	for i, p := range partitions {
-		if yards[i], err = openGraveyard(ctx, p, f, from); err != nil {
+		if yards[i], err = openGraveyard(ctx, p, f); err != nil {
 			return err
 		}
 	}
@@ -137,7 +117,7 @@ func (in *Inspector) scanDead(ctx context.Context, f DeadFilter, from position, 
 					y.refill = nil
 				}
 			}
-			if len(y.buffer) > 0 && (first == nil || y.buffer[0].Score > first.buffer[0].Score) {
+			if len(y.buffer) > 0 && (first == nil || f.precedes(y.buffer[0], first.buffer[0])) {
 				first = y
 			}
 		}
@@ -158,18 +138,32 @@ func (f *DeadFilter) matches(d *Dead) bool {
 		(f.Before.IsZero() || d.DiedAt.Before(f.Before)) && (f.After.IsZero() || d.DiedAt.After(f.After))
 }
 
-func openGraveyard(ctx context.Context, p *store.Partition, f DeadFilter, from position) (*graveyard, error) {
-	top, inclusive, bottom := from.score, p.Index > from.partition, "-inf"
-	if before := store.Score(f.Before); !f.Before.IsZero() && before < top {
-		top, inclusive = before, true
+// precedes reports whether a scan meets a before b.
+func (f *DeadFilter) precedes(a, b store.Grave) bool {
+	if f.NewestFirst {
+		return a.Score > b.Score
 	}
+	return a.Score < b.Score
+}
+
+// openGraveyard leaves out the jobs that die from now on, so that a replay never
+// meets one of its own that has died again.
+func openGraveyard(ctx context.Context, p *store.Partition, f DeadFilter) (*graveyard, error) {
+	top, err := p.LatestDeath(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if !f.Before.IsZero() {
+		top = min(top, store.Score(f.Before))
+	}
+	span := store.Span{Oldest: "-inf", Newest: store.Bound(top, true), NewestFirst: f.NewestFirst}
 	if !f.After.IsZero() {
-		bottom = store.Bound(store.Score(f.After), true)
+		span.Oldest = store.Bound(store.Score(f.After), true)
 	}
 	scan := &graveyard{refill: func() ([]store.Grave, error) {
-		graves, err := p.Graves(ctx, bottom, store.Bound(top, inclusive))
+		graves, err := p.Graves(ctx, span)
 		if len(graves) > 0 {
-			top, inclusive = graves[len(graves)-1].Score, false
+			span = span.Past(graves[len(graves)-1])
 		}
 		return graves, err
 	}}
@@ -181,13 +175,13 @@ func openGraveyard(ctx context.Context, p *store.Partition, f DeadFilter, from p
 	if err != nil || !complete {
 		return scan, err
 	}
-	scores = slices.DeleteFunc(scores, func(s float64) bool { return s > top || s == top && !inclusive })
 	slices.Sort(scores)
-	scores = slices.Compact(scores)
+	if scores = slices.Compact(scores); f.NewestFirst {
+		slices.Reverse(scores)
+	}
 	return &graveyard{refill: func() (graves []store.Grave, err error) {
-		for ; len(graves) == 0 && err == nil && len(scores) > 0; scores = scores[:len(scores)-1] {
-			bound := store.Bound(scores[len(scores)-1], true)
-			graves, err = p.Graves(ctx, bound, bound)
+		for ; len(graves) == 0 && err == nil && len(scores) > 0; scores = scores[1:] {
+			graves, err = p.Graves(ctx, store.At(scores[0]))
 		}
 		return graves, err
 	}}, nil

@@ -61,7 +61,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	redisjob.Handle(worker, "email", sendEmail, redisjob.HandlerConfig{Timeout: time.Minute})
+	redisjob.Handle(worker, "email", sendEmail, redisjob.HandlerConfig{AttemptTimeout: time.Minute})
 	if err := worker.Run(ctx); err != nil {
 		log.Fatal(err)
 	}
@@ -139,22 +139,22 @@ func ExampleMiddleware() {
 }
 
 func ExampleInspector_ListDead() {
-	for cursor := ""; ; {
-		page, err := inspector.ListDead(ctx, redisjob.DeadFilter{Type: "email"}, cursor)
+	for filter := (redisjob.DeadFilter{Type: "email"}); ; {
+		page, err := inspector.ListDead(ctx, filter)
 		if err != nil {
 			log.Fatal(err)
-		}
-		for _, job := range page.Jobs {
-			fmt.Println(job.ID, job.Reason, job.Error)
-		}
-		if cursor = page.Next; cursor == "" {
+		} else if len(page) == 0 {
 			break
+		}
+		for _, job := range page {
+			fmt.Println(job.ID, job.Reason, job.Error)
+			filter.After = job.DiedAt
 		}
 	}
 }
 
 func ExampleInspector_ReplayDead() {
-	filter := redisjob.DeadFilter{Reason: retry.Exhausted, After: time.Now().Add(-time.Hour)}
+	filter := redisjob.DeadFilter{All: true, Reason: retry.Exhausted, After: time.Now().Add(-time.Hour)}
 	n, err := inspector.ReplayDead(ctx, filter, redisjob.BulkOptions{})
 	fmt.Println(n, err)
 }

@@ -46,9 +46,9 @@ type HandlerConfig struct {
 	// Template decides the retries. Each field that it leaves unset comes from
 	// the worker's template. Its default Name is the job type.
 	Template *retry.Template
-	// Timeout, if positive, ends the handler's context after that long, in
-	// place of the template's AttemptTimeout.
-	Timeout time.Duration
+	// AttemptTimeout, if positive, ends the handler's context after that long, in
+	// place of the template's.
+	AttemptTimeout time.Duration
 	// MaxAttempts, if positive, limits the runs, the first included. It replaces
 	// the client's default, and caps a Policy or the job's own limit.
 	MaxAttempts int
@@ -68,7 +68,7 @@ func Handle[T any](w *Worker, jobType string, f func(ctx context.Context, job *J
 	must.Have(f != nil, "redisjob.Handle", "f")
 	config.RequireEncryption = config.RequireEncryption || w.config.RequireEncryption
 	err := errors.Join(store.CheckName("job type", jobType),
-		notNegative("Timeout", config.Timeout), notNegative("MaxAttempts", config.MaxAttempts))
+		notNegative("AttemptTimeout", config.AttemptTimeout), notNegative("MaxAttempts", config.MaxAttempts))
 	if err == nil && config.RequireEncryption && w.config.Keyring.Primary() == "" {
 		err = errors.New("RequireEncryption is set, and the worker has no Keyring")
 	}
@@ -77,7 +77,7 @@ func Handle[T any](w *Worker, jobType string, f func(ctx context.Context, job *J
 	}
 	h := &handler{config: config, template: inherit(config.Template, w.config.Template)}
 	h.template.Name = cmp.Or(h.template.Name, jobType)
-	h.template.AttemptTimeout = cmp.Or(config.Timeout, h.template.AttemptTimeout)
+	h.template.AttemptTimeout = cmp.Or(config.AttemptTimeout, h.template.AttemptTimeout)
 	h.concealed = shield(h.template.Listeners, w.config.Logger, true)
 	h.template.Listeners = shield(h.template.Listeners, w.config.Logger, false)
 	h.usual = h.policy(h.template.Policy, 0, 0)

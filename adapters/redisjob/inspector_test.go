@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math"
 	"slices"
 	"testing"
 	"time"
@@ -43,11 +44,16 @@ func (r *rig) kill(n int, request redisjob.Request) {
 }
 
 func (r *rig) listAll(filter redisjob.DeadFilter) (all []redisjob.Dead) {
-	for cursor := ""; ; {
-		page, err := r.inspector.ListDead(r.Context(), filter, cursor)
+	for {
+		page, err := r.inspector.ListDead(r.Context(), filter)
 		require.NoError(r, err)
-		if all, cursor = append(all, page.Jobs...), page.Next; cursor == "" {
+		if len(page) == 0 {
 			return all
+		}
+		if all = append(all, page...); filter.NewestFirst {
+			filter.Before = all[len(all)-1].DiedAt
+		} else {
+			filter.After = all[len(all)-1].DiedAt
 		}
 	}
 }
@@ -120,22 +126,24 @@ func TestPagesListEachDeadJobOnceWhileTheSetChanges(t *testing.T) {
 	r.kill(250, redisjob.Request{})
 	all := r.listAll(redisjob.DeadFilter{Limit: 1000})
 	require.Len(t, all, 250)
-	assert.True(t, slices.IsSortedFunc(all, func(a, b redisjob.Dead) int { return b.DiedAt.Compare(a.DiedAt) }))
+	assert.True(t, slices.IsSortedFunc(all, func(a, b redisjob.Dead) int { return a.DiedAt.Compare(b.DiedAt) }))
 	assert.Equal(t, idsOf(all), idsOf(r.listAll(redisjob.DeadFilter{Limit: 7})))
 	assert.Equal(t, idsOf(all[10:30]), idsOf(r.listAll(redisjob.DeadFilter{Limit: 3, IDs: idsOf(all[10:30])})))
 
-	first, err := r.inspector.ListDead(t.Context(), redisjob.DeadFilter{}, "")
+	for _, ids := range [][]string{nil, idsOf(all)} {
+		backwards := r.listAll(redisjob.DeadFilter{Limit: 7, IDs: ids, NewestFirst: true})
+		assert.ElementsMatch(t, idsOf(all), idsOf(backwards))
+		assert.True(t, slices.IsSortedFunc(backwards, func(a, b redisjob.Dead) int { return b.DiedAt.Compare(a.DiedAt) }))
+	}
+
+	first, err := r.inspector.ListDead(t.Context(), redisjob.DeadFilter{})
 	require.NoError(t, err)
-	require.Len(t, first.Jobs, 100)
-	_, err = r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{IDs: idsOf(first.Jobs[50:])}, redisjob.BulkOptions{})
+	require.GreaterOrEqual(t, len(first), 100)
+	_, err = r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{IDs: idsOf(first[50:])}, redisjob.BulkOptions{})
 	require.NoError(t, err)
 	r.kill(5, redisjob.Request{})
-	second, err := r.inspector.ListDead(t.Context(), redisjob.DeadFilter{}, first.Next)
-	require.NoError(t, err)
-	assert.Equal(t, idsOf(all[100:200]), idsOf(second.Jobs))
-
-	_, err = r.inspector.ListDead(t.Context(), redisjob.DeadFilter{}, "page 2")
-	assert.ErrorContains(t, err, `"page 2" is not a cursor`)
+	rest := r.listAll(redisjob.DeadFilter{After: first[len(first)-1].DiedAt})
+	assert.Equal(t, idsOf(all[len(first):]), idsOf(rest[:len(rest)-5]))
 }
 
 func TestFiltersPickTheSameJobsForListsAndBulkWork(t *testing.T) {
@@ -148,25 +156,26 @@ func TestFiltersPickTheSameJobsForListsAndBulkWork(t *testing.T) {
 		filter redisjob.DeadFilter
 		want   []redisjob.Dead
 	}{
-		{redisjob.DeadFilter{Queue: "mail"}, all[:5]},
-		{redisjob.DeadFilter{Type: "other"}, all[:9]},
-		{redisjob.DeadFilter{Type: "other", Queue: "default"}, all[5:9]},
-		{redisjob.DeadFilter{Reason: retry.Exhausted}, all[5:9]},
-		{redisjob.DeadFilter{Before: all[2].DiedAt, After: all[7].DiedAt}, all[3:7]},
-		{redisjob.DeadFilter{IDs: []string{all[4].ID, all[4].ID, all[5].ID, "nobody"}, Queue: "mail"}, all[4:5]},
+		{redisjob.DeadFilter{Queue: "mail"}, all[7:]},
+		{redisjob.DeadFilter{Type: "other"}, all[3:]},
+		{redisjob.DeadFilter{Type: "other", Queue: "default"}, all[3:7]},
+		{redisjob.DeadFilter{Reason: retry.Exhausted}, all[3:7]},
+		{redisjob.DeadFilter{After: all[2].DiedAt, Before: all[7].DiedAt}, all[3:7]},
+		{redisjob.DeadFilter{IDs: []string{all[7].ID, all[7].ID, all[6].ID, "nobody"}, Queue: "mail"}, all[7:8]},
 		{redisjob.DeadFilter{IDs: []string{}}, nil},
 		{redisjob.DeadFilter{BatchID: "none"}, nil},
 	} {
 		assert.Equal(t, idsOf(c.want), idsOf(r.listAll(c.filter)), "%+v", c.filter)
+		c.filter.All = true
 		n, err := r.inspector.DeleteDead(t.Context(), c.filter, redisjob.BulkOptions{DryRun: true})
 		require.NoError(t, err)
 		assert.Len(t, c.want, n)
 	}
 
-	n, err := r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{Queue: "default", Limit: 5}, redisjob.BulkOptions{})
+	n, err := r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{All: true, Queue: "default", Limit: 5}, redisjob.BulkOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, 5, n)
-	assert.Equal(t, idsOf(slices.Concat(all[:5], all[10:])), idsOf(r.listAll(redisjob.DeadFilter{})))
+	assert.Equal(t, idsOf(all[5:]), idsOf(r.listAll(redisjob.DeadFilter{})))
 	assert.EqualValues(t, 7, r.rdb.ZCard(t.Context(), "app:dead-ids").Val())
 }
 
@@ -184,12 +193,36 @@ func TestReplayResetsTheAttemptsAndKeepsIDAndHistory(t *testing.T) {
 	assert.Equal(t, "failure 1", after.History[2].Error)
 }
 
+func TestAReplayKeepsTheOrderOfTheDeaths(t *testing.T) {
+	r := newRig(t)
+	r.kill(100, redisjob.Request{})
+	dead := r.listAll(redisjob.DeadFilter{})
+	_, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{})
+	require.NoError(t, err)
+	queued := r.queued()
+	require.Len(t, queued, len(dead))
+	for i, entry := range queued {
+		assert.Contains(t, entry, dead[i].ID)
+	}
+}
+
+func TestBulkWorkRefusesANilListOfIDs(t *testing.T) {
+	r := newRig(t)
+	r.kill(1, redisjob.Request{})
+	var none []string
+	_, replayErr := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{IDs: none}, redisjob.BulkOptions{})
+	_, deleteErr := r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{IDs: none, Queue: "default"}, redisjob.BulkOptions{})
+	assert.ErrorContains(t, replayErr, "set All")
+	assert.ErrorContains(t, deleteErr, "set All")
+	assert.Equal(t, census{Dead: 1}, r.census())
+}
+
 func TestABulkReplayEndsThoughItsJobsDieAgain(t *testing.T) {
 	r := newRig(t)
 	r.kill(150, redisjob.Request{MaxAttempts: 1})
 	serve(r, redisjob.WorkerConfig{}, fail)
 	var progress []int
-	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{Progress: func(done int) {
+	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{Progress: func(done int) {
 		progress = append(progress, done)
 		r.untilCensus(census{Dead: 150})
 	}})
@@ -213,16 +246,17 @@ func TestMembersAddedByHandCanBeListedAndDeleted(t *testing.T) {
 	for i := range 100 {
 		require.NoError(t, r.rdb.ZAdd(t.Context(), "app:dead", redis.Z{Score: 1000, Member: i}).Err())
 	}
+	require.NoError(t, r.rdb.ZAdd(t.Context(), "app:dead", redis.Z{Score: math.Inf(1), Member: "never"}).Err())
 	all := r.listAll(redisjob.DeadFilter{Limit: 10})
-	require.Len(t, all, 101)
-	assert.Equal(t, "99", string(r.untilDead(all[1].ID).Raw))
+	require.Len(t, all, 102)
+	assert.Equal(t, "99", string(r.untilDead(all[99].ID).Raw))
 
-	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{})
 	assert.Equal(t, 1, n)
-	assert.ErrorContains(t, err, "100 stay dead")
-	n, err = r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	assert.ErrorContains(t, err, "101 stay dead")
+	n, err = r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{})
 	require.NoError(t, err)
-	assert.Equal(t, 100, n)
+	assert.Equal(t, 101, n)
 }
 
 func TestOnlyARetentionTrimsAndItIsCounted(t *testing.T) {

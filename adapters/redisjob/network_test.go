@@ -137,7 +137,7 @@ func TestALostReplayReplyReplaysAndCountsOnce(t *testing.T) {
 	r.kill(5, redisjob.Request{})
 	flaky, proxy := r.proxied(redis.Options{})
 	lost := loseReplies(proxy, every(2))
-	n, err := flaky.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	n, err := flaky.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, 5, n)
 	assert.EqualValues(t, 1, lost.Load())

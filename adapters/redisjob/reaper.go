@@ -119,7 +119,7 @@ func (s *shift) trim(ctx context.Context, p *store.Partition) error {
 	}
 	limit := store.Bound(store.Score(now.Add(-s.config.DeadRetention)), false)
 	for start := time.Now(); time.Since(start) < s.beat()/2; {
-		graves, err := p.Graves(ctx, "-inf", limit)
+		graves, err := p.Graves(ctx, store.Span{Oldest: "-inf", Newest: limit})
 		if err != nil || len(graves) == 0 {
 			return err
 		}

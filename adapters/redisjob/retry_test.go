@@ -118,7 +118,7 @@ func TestErrorsPanicsAndTimeoutsAreRetried(t *testing.T) {
 			return ctx.Err()
 		}
 		return retry.Permanent(errors.New("enough"))
-	}, redisjob.HandlerConfig{Timeout: 20 * time.Millisecond})
+	}, redisjob.HandlerConfig{AttemptTimeout: 20 * time.Millisecond})
 	r.start(w)
 
 	dead := r.untilDead(r.enqueue(redisjob.Request{}))

@@ -161,7 +161,7 @@ func TestAClusterSpreadsANamespaceOverItsNodes(t *testing.T) {
 	require.Len(t, dead, 75)
 	mended.Store(true)
 	r.replay(dead[0].ID, dead[40].ID)
-	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	n, err := r.inspector.ReplayDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, 73, n)
 	r.untilCensus(census{})
@@ -206,7 +206,7 @@ func TestAFullServerRefusesNewJobsAndStillDrains(t *testing.T) {
 		return nil
 	})
 	r.untilCensus(census{Dead: 1})
-	n, err := r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{}, redisjob.BulkOptions{})
+	n, err := r.inspector.DeleteDead(t.Context(), redisjob.DeadFilter{All: true}, redisjob.BulkOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, 1, n)
 	assert.NotContains(t, r.logs.String(), "OOM command")

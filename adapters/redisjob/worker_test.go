@@ -146,7 +146,7 @@ func TestAHandlerThatIgnoresCancellationKeepsItsSlotAndIsReported(t *testing.T) 
 	gate := make(chan struct{})
 	defer close(gate)
 	w := r.newWorker(redisjob.WorkerConfig{Concurrency: 1, Lease: shortLease, GracePeriod: time.Millisecond})
-	redisjob.Handle(w, "job", func(context.Context, *anyJob) error { <-gate; return nil }, redisjob.HandlerConfig{Timeout: time.Millisecond})
+	redisjob.Handle(w, "job", func(context.Context, *anyJob) error { <-gate; return nil }, redisjob.HandlerConfig{AttemptTimeout: time.Millisecond})
 	id := r.enqueue(redisjob.Request{})
 	r.enqueue(redisjob.Request{})
 	stop := r.start(w)
@@ -238,10 +238,10 @@ func TestUndecodableEntriesDieWithTheirBytes(t *testing.T) {
 	dead := r.untilDead(misfit)
 	assert.Equal(t, `"not a number"`, string(dead.Args))
 	assert.Contains(t, dead.Error, "cannot unmarshal string into Go value of type int")
-	page, err := r.inspector.ListDead(t.Context(), redisjob.DeadFilter{Reason: redisjob.Undecodable}, "")
+	page, err := r.inspector.ListDead(t.Context(), redisjob.DeadFilter{Reason: redisjob.Undecodable})
 	require.NoError(t, err)
 	var raws, ids []string
-	for _, d := range page.Jobs {
+	for _, d := range page {
 		if d.ID != misfit {
 			raws, ids = append(raws, string(d.Raw)), append(ids, d.ID)
 		}

@@ -160,7 +160,7 @@ func (s *shop) show(ctx context.Context) error {
 		{"An order that keeps failing", send(`{"item": "lamp"}`, false)},
 		{"The same, replayed after restocking", func() error {
 			s.restocked.Store(true)
-			_, err := inspector.ReplayDead(ctx, amqpretry.DeadFilter{Reason: retry.Exhausted}, amqpretry.BulkOptions{})
+			_, err := inspector.ReplayDead(ctx, amqpretry.DeadFilter{All: true, Reason: retry.Exhausted}, amqpretry.BulkOptions{})
 			return err
 		}},
 	} {

@@ -79,7 +79,7 @@ func watchQueues(rdb *redis.Client, telemetry *otellistener.Telemetry) error {
 		stats, err := inspector.Stats(ctx)
 		depths := []otellistener.Depth{{Dead: stats.Dead}} // all queues share one dead set
 		for _, q := range stats.Queues {
-			depths = append(depths, otellistener.Depth{Queue: q.Name, Ready: q.Ready, Waiting: q.Scheduled})
+			depths = append(depths, otellistener.Depth{Queue: q.Name, Ready: q.Ready, Scheduled: q.Scheduled})
 		}
 		return depths, err
 	})

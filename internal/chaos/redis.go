@@ -99,12 +99,12 @@ func (t *redisTarget) pending(ctx context.Context) (n int, err error) {
 
 func (t *redisTarget) dead(ctx context.Context) (map[int][]retry.Reason, error) {
 	dead := map[int][]retry.Reason{}
-	for cursor := ""; ; {
-		page, err := t.inspector.ListDead(ctx, redisjob.DeadFilter{Limit: 1000}, cursor)
-		for _, job := range page.Jobs {
-			dead[number(job.ID)] = append(dead[number(job.ID)], job.Reason)
+	for filter := (redisjob.DeadFilter{Limit: 1000}); ; {
+		page, err := t.inspector.ListDead(ctx, filter)
+		for _, job := range page {
+			dead[number(job.ID)], filter.After = append(dead[number(job.ID)], job.Reason), job.DiedAt
 		}
-		if cursor = page.Next; cursor == "" || err != nil {
+		if len(page) == 0 {
 			return dead, err
 		}
 	}

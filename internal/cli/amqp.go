@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"slices"
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/amqpconn"
@@ -70,26 +71,26 @@ func (s *amqpStore) stats(ctx context.Context, t *terminal) error {
 		Dead      int    `json:"dead"`
 		Consumers int    `json:"consumers"`
 	}
-	queues, dead := []queue{}, 0
+	queues := []queue{}
 	rows := table{{"QUEUE", "READY", "SUSPECT", "DEAD", "CONSUMERS"}}
 	for _, q := range stats.Queues {
-		queues, dead = append(queues, queue{q.Name, q.Ready, q.Suspect, q.Dead, q.Consumers}), dead+q.Dead
+		queues = append(queues, queue{q.Name, q.Ready, q.Suspect, q.Dead, q.Consumers})
 		rows.add(q.Name, decimal(q.Ready), decimal(q.Suspect), decimal(q.Dead), decimal(q.Consumers))
 	}
-	rows.add(fmt.Sprintf("Waiting for a retry: %d. Parked: %d.", stats.Waiting, stats.Parked))
+	rows.add(fmt.Sprintf("Scheduled: %d. Parked: %d.", stats.Scheduled, stats.Parked))
 	return report(t, struct {
-		Queues  []queue `json:"queues"`
-		Dead    int     `json:"dead"`
-		Waiting int     `json:"waiting"`
-		Parked  int     `json:"parked"`
-	}{queues, dead, stats.Waiting, stats.Parked}, rows)
+		Queues    []queue `json:"queues"`
+		Dead      int     `json:"dead"`
+		Scheduled int     `json:"scheduled"`
+		Parked    int     `json:"parked"`
+	}{queues, stats.Dead, stats.Scheduled, stats.Parked}, rows)
 }
 
 // each calls use with a filter per queue, until f's limit is used up. Parked
 // messages share one queue, so without that --queue would not narrow them.
 func (s *amqpStore) each(f filter, use func(amqpretry.DeadFilter) (int, error)) (total int, err error) {
-	if f.jobType != "" || f.batch != "" {
-		return 0, usagef("--type and --batch are for Redis")
+	if f.jobType != "" || f.batch != "" || f.newest {
+		return 0, usagef("--type, --batch and --newest are for Redis")
 	}
 	queues := s.queues
 	if f.queue != "" {
@@ -97,7 +98,8 @@ func (s *amqpStore) each(f filter, use func(amqpretry.DeadFilter) (int, error)) 
 	}
 	for _, queue := range queues {
 		n, err := use(amqpretry.DeadFilter{
-			IDs: f.ids, Queue: queue, Parked: f.parked, Reason: f.reason, Before: f.before, After: f.after, Limit: max(f.limit-total, 0),
+			IDs: f.ids, All: true, Queue: queue, Parked: f.parked, Reason: f.reason,
+			Before: f.before, After: f.after, Limit: max(f.limit-total, 0),
 		})
 		if total += n; err != nil || f.limit > 0 && total >= f.limit {
 			return total, err
@@ -107,10 +109,7 @@ func (s *amqpStore) each(f filter, use func(amqpretry.DeadFilter) (int, error)) 
 }
 
 // list has no pages: looking at a queue's messages can reorder them.
-func (s *amqpStore) list(ctx context.Context, f filter, cursor string) (letters []letter, next string, err error) {
-	if cursor != "" {
-		return nil, "", usagef("--cursor is for Redis; raise --limit instead")
-	}
+func (s *amqpStore) list(ctx context.Context, f filter) (letters []letter, more string, err error) {
 	_, err = s.each(f, func(selected amqpretry.DeadFilter) (int, error) {
 		messages, err := s.inspector.ListDead(ctx, selected)
 		for _, m := range messages {
@@ -118,7 +117,8 @@ func (s *amqpStore) list(ctx context.Context, f filter, cursor string) (letters 
 		}
 		return len(messages), err
 	})
-	return letters, "", err
+	slices.SortStableFunc(letters, func(a, b letter) int { return a.DiedAt.Compare(b.DiedAt) })
+	return letters, "a higher --limit", err
 }
 
 func (s *amqpStore) get(ctx context.Context, id string) (letter, error) {

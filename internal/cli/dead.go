@@ -67,19 +67,20 @@ func (f *decryptFlags) keysIfAsked() (*keyring.Keyring, error) {
 }
 
 type deadListCommand struct {
-	Limit  int    `default:"100" help:"The size of a page."`
-	Cursor string `help:"Where to go on from, as the page before printed it (Redis)."`
+	Limit  int  `default:"100" help:"Stop after this many."`
+	Newest bool `help:"Start at the latest death (Redis)."`
 	filterFlags
 	storeFlags
 	decryptFlags
 }
 
 func (deadListCommand) Help() string {
-	return `Redis lists the latest deaths first, in pages. RabbitMQ gives no order and no pages.
+	return `The oldest death comes first. On Redis, --after the last one's time gives the next page.
+RabbitMQ has no pages, and its first few need not be its oldest.
 
 Examples:
 
-  retryctl dead list --redis redis://localhost:6379 --type mail --after 2h
+  retryctl dead list --redis redis://localhost:6379 --type mail --newest
   retryctl dead list --amqp amqp://localhost --queue orders --json`
 }
 
@@ -89,8 +90,9 @@ func (c *deadListCommand) Run(ctx context.Context, t *terminal) error {
 	if err := cmp.Or(within("limit", c.Limit, 1, 100_000), err, keysErr); err != nil {
 		return err
 	}
+	f.newest = c.Newest
 	return c.with(ctx, keys, func(s store) error {
-		letters, next, err := s.list(ctx, f, c.Cursor)
+		letters, more, err := s.list(ctx, f)
 		if err != nil {
 			return err
 		}
@@ -104,15 +106,12 @@ func (c *deadListCommand) Run(ctx context.Context, t *terminal) error {
 				undecrypted = l.decryptionError()
 			}
 		}
-		if next != "" && !t.json {
-			defer t.note("There are more: add --cursor %s", next)
-		} else if next == "" && len(letters) == c.Limit {
-			defer t.note("There may be more: raise --limit.")
+		if len(letters) >= c.Limit {
+			defer t.note("There may be more: run it with %s", more)
 		}
 		return errors.Join(report(t, struct {
 			Dead []letter `json:"dead"`
-			Next string   `json:"next,omitzero"`
-		}{append([]letter{}, letters...), next}, rows), undecrypted)
+		}{append([]letter{}, letters...)}, rows), undecrypted)
 	})
 }
 

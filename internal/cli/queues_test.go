@@ -117,7 +117,6 @@ func onBoth(t *testing.T, test func(t *testing.T, m morgue)) {
 
 type page struct {
 	Dead []struct{ ID, Error string }
-	Next string
 }
 
 func (m morgue) ids(t *testing.T, flags string) (ids []string) {
@@ -148,10 +147,14 @@ func TestDeadLettersAreListedFilteredAndReplayed(t *testing.T) {
 		assert.ElementsMatch(t, []string{"a", "c"}, m.ids(t, "--reason exhausted --after 1h"))
 		assert.Empty(t, m.ids(t, "--before 1h"))
 
-		first := decode[page](t, "dead list --limit 2"+m.flags)
-		require.Len(t, first.Dead, 2)
+		assert.Len(t, m.ids(t, "--limit 2"), 2)
 		if strings.Contains(m.flags, "--redis") {
-			assert.Equal(t, []string{"a"}, m.ids(t, "--limit 2 --cursor "+first.Next))
+			for flags, last := range map[string]string{"--limit 2 ": "c", "--limit 2 --newest ": "a"} {
+				_, more, _ := strings.Cut(run(t, "dead list "+flags+m.flags).err, "run it with ")
+				assert.Equal(t, []string{last}, m.ids(t, flags+more))
+			}
+		} else {
+			assert.Equal(t, 2, run(t, "dead list --newest"+m.flags).status)
 		}
 
 		assert.Regexp(t, `(?s)reason +not_retryable\nattempts +1\n.*body +"?invalid`, ok(t, "dead show b"+m.flags))

@@ -145,21 +145,25 @@ func (s *redisStore) filter(f filter) (redisjob.DeadFilter, error) {
 		f.queue = s.queues[0]
 	}
 	return redisjob.DeadFilter{
-		IDs: f.ids, Queue: f.queue, Type: f.jobType, BatchID: f.batch, Reason: f.reason, Before: f.before, After: f.after, Limit: f.limit,
+		IDs: f.ids, All: true, Queue: f.queue, Type: f.jobType, BatchID: f.batch, Reason: f.reason,
+		Before: f.before, After: f.after, Limit: f.limit, NewestFirst: f.newest,
 	}, nil
 }
 
-func (s *redisStore) list(ctx context.Context, f filter, cursor string) ([]letter, string, error) {
+func (s *redisStore) list(ctx context.Context, f filter) (letters []letter, more string, err error) {
 	selected, err := s.filter(f)
 	if err != nil {
 		return nil, "", err
 	}
-	page, err := s.inspector.ListDead(ctx, selected, cursor)
-	var letters []letter
-	for _, job := range page.Jobs {
-		letters = append(letters, s.letter(job))
+	flag := "--after "
+	if f.newest {
+		flag = "--before "
 	}
-	return letters, page.Next, err
+	jobs, err := s.inspector.ListDead(ctx, selected)
+	for _, job := range jobs {
+		letters, more = append(letters, s.letter(job)), flag+job.DiedAt.UTC().Format(time.RFC3339Nano)
+	}
+	return letters, more, err
 }
 
 func (s *redisStore) get(ctx context.Context, id string) (letter, error) {

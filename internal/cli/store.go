@@ -13,8 +13,9 @@ import (
 // A store is Redis or RabbitMQ, as the commands that serve both see it.
 type store interface {
 	stats(ctx context.Context, t *terminal) error
-	// list returns a page of letters, and the cursor of the next, if any.
-	list(ctx context.Context, f filter, cursor string) ([]letter, string, error)
+	// list returns letters in the order of their deaths, and the flag that gets
+	// more of them, for when the limit was reached.
+	list(ctx context.Context, f filter) (letters []letter, more string, err error)
 	get(ctx context.Context, id string) (letter, error)
 	replay(ctx context.Context, f filter, o bulk) (int, error)
 	delete(ctx context.Context, f filter, o bulk) (int, error)
@@ -29,7 +30,7 @@ type filter struct {
 	queue, jobType, batch string
 	reason                retry.Reason
 	before, after         time.Time
-	parked                bool
+	parked, newest        bool
 	limit                 int
 }
 

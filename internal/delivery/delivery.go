@@ -2,11 +2,15 @@
 package delivery
 
 import (
+	"errors"
 	"fmt"
 	"runtime/debug"
 	"strings"
 	"unicode/utf8"
 )
+
+// ErrUnselected is the error for bulk work whose filter may be a slip.
+var ErrUnselected = errors.New("the filter has no IDs; set All to take everything that it selects")
 
 // Panic is the error for a handler that panicked. It does not wrap the value,
 // so a panic is retried even if the value is a permanent error.

@@ -106,7 +106,7 @@ func TestLabelsAreBoundedAndNothingGoesUncounted(t *testing.T) {
 		require.NoError(t, (&retry.Template{Name: name, Listeners: []retry.Listener{s.Listener()}}).Execute(t.Context(), script.Of().Run))
 		s.OnBreakerChange(circuitbreaker.Change{Name: name, To: circuitbreaker.Open})
 		s.RecordDeath(t.Context(), name, retry.Reason(name))
-		depths = append(depths, otellistener.Depth{Queue: name, Ready: 1, Waiting: 2, Dead: 3})
+		depths = append(depths, otellistener.Depth{Queue: name, Ready: 1, Scheduled: 2, Dead: 3})
 	}
 	registration, err := s.ObserveQueues(func(context.Context) ([]otellistener.Depth, error) { return depths, nil })
 	require.NoError(t, err)
@@ -119,7 +119,7 @@ func TestLabelsAreBoundedAndNothingGoesUncounted(t *testing.T) {
 		"retry.breaker.changes breaker=_other,state=open":  49,
 		"retry.queue.deaths queue=_other,reason=_other":    49,
 		"retry.queue.depth queue=n\uFFFD0,state=dead":      3,
-		"retry.queue.depth queue=_other,state=waiting":     98,
+		"retry.queue.depth queue=_other,state=scheduled":   98,
 	})
 	require.NoError(t, registration.Unregister())
 	assert.Len(t, s.series(t), 2+2+3+2)

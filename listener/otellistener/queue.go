@@ -21,8 +21,8 @@ type Depth struct {
 	Queue string
 	// Ready is the work that could run now.
 	Ready int
-	// Waiting is the work that is due later, retries included.
-	Waiting int
+	// Scheduled is the work that is due later, retries included.
+	Scheduled int
 	// Dead is the dead letters.
 	Dead int
 }
@@ -45,7 +45,7 @@ func (t *Telemetry) ObserveQueues(read func(context.Context) ([]Depth, error)) (
 		for _, d := range depths {
 			queue := t.queues.label(d.Queue)
 			sums[[2]string{queue, "ready"}] += d.Ready
-			sums[[2]string{queue, "waiting"}] += d.Waiting
+			sums[[2]string{queue, "scheduled"}] += d.Scheduled
 			sums[[2]string{queue, "dead"}] += d.Dead
 		}
 		for labels, sum := range sums {

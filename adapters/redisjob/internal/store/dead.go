@@ -18,8 +18,12 @@ type Grave struct {
 	Score     float64
 }
 
-// DiedAt returns the time that the score stands for.
-func (g Grave) DiedAt() time.Time { return time.UnixMicro(int64(math.Round(g.Score * 1e6))) }
+// DiedAt returns the time that the score stands for. One that was set by hand
+// out of all range is held to the years that JSON can write, and keeps its order.
+func (g Grave) DiedAt() time.Time {
+	const lastSecond = 253402300799 // of the year 9999
+	return time.UnixMicro(int64(math.Round(min(max(g.Score, 0), lastSecond) * 1e6)))
+}
 
 // Score returns the score of a death at t.
 func Score(t time.Time) float64 { return float64(t.UnixMicro()) / 1e6 }
@@ -36,10 +40,39 @@ func Bound(score float64, inclusive bool) string {
 // pageSize bounds a read. It is small because an entry may be a megabyte.
 const pageSize = 64
 
-// Graves returns the newest members between two bounds: about a page of them,
-// and always all that share the last one's score.
-func (p *Partition) Graves(ctx context.Context, oldest, newest string) ([]Grave, error) {
-	graves, err := p.graves(ctx, oldest, newest, pageSize+1)
+// A Span is a stretch of the dead set between two [Bound]s, and the end to read
+// it from.
+type Span struct {
+	Oldest, Newest string
+	NewestFirst    bool
+}
+
+// At returns the span of one score.
+func At(score float64) Span { return Span{Oldest: Bound(score, true), Newest: Bound(score, true)} }
+
+// Past returns what is left of s once it has been read as far as g.
+func (s Span) Past(g Grave) Span {
+	if s.NewestFirst {
+		s.Newest = Bound(g.Score, false)
+	} else {
+		s.Oldest = Bound(g.Score, false)
+	}
+	return s
+}
+
+// LatestDeath returns the highest score, or minus infinity if none is dead.
+func (p *Partition) LatestDeath(ctx context.Context) (float64, error) {
+	graves, err := p.graves(ctx, Span{"-inf", "+inf", true}, 1)
+	if len(graves) == 0 {
+		return math.Inf(-1), err
+	}
+	return graves[0].Score, err
+}
+
+// Graves returns the first members of a span: about a page of them, and always
+// all that share the last one's score.
+func (p *Partition) Graves(ctx context.Context, span Span) ([]Grave, error) {
+	graves, err := p.graves(ctx, span, pageSize+1)
 	if len(graves) <= pageSize {
 		return graves, err
 	}
@@ -49,14 +82,18 @@ func (p *Partition) Graves(ctx context.Context, oldest, newest string) ([]Grave,
 		graves = graves[:len(graves)-1]
 	}
 	if len(graves) == 0 {
-		return p.graves(ctx, Bound(cut, true), Bound(cut, true), -1)
+		return p.graves(ctx, At(cut), -1)
 	}
 	return graves, nil
 }
 
-func (p *Partition) graves(ctx context.Context, oldest, newest string, limit int64) ([]Grave, error) {
+func (p *Partition) graves(ctx context.Context, span Span, limit int64) ([]Grave, error) {
+	read := p.rdb.ZRangeByScoreWithScores
+	if span.NewestFirst {
+		read = p.rdb.ZRevRangeByScoreWithScores
+	}
 	found, err := await(ctx, func() ([]redis.Z, error) {
-		return p.rdb.ZRevRangeByScoreWithScores(ctx, p.prefix+"dead", &redis.ZRangeBy{Min: oldest, Max: newest, Count: limit}).Result()
+		return read(ctx, p.prefix+"dead", &redis.ZRangeBy{Min: span.Oldest, Max: span.Newest, Count: limit}).Result()
 	})
 	graves := make([]Grave, len(found))
 	for i, z := range found {
