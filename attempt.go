@@ -20,7 +20,7 @@ import (
 //
 //   - [BreakerOpen] or [BudgetSpent], with a jittered wait that grows while the
 //     refusals last. A breaker inside op that refused without a call counts too.
-//   - [Vetoed], likewise, if a listener's veto was a [Snooze].
+//   - [Vetoed], likewise, if a listener's veto asked for a wait.
 //   - [Cancelled], with no wait, if ctx had ended before op could run or was
 //     cancelled before op failed. The loop should put the work back and exit.
 //

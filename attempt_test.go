@@ -108,16 +108,19 @@ func TestAttempt(t *testing.T) {
 			assert.Zero(t, d.State.Attempts)
 		}
 	})
-	run(t, "a veto kills, unless it is a snooze or comes at shutdown", func(t *testing.T) {
+	run(t, "a veto kills, unless it asks for a wait or comes at shutdown", func(t *testing.T) {
 		vetoed := func(ctx context.Context, veto error) retry.Decision {
 			l := retry.Listener{OnOpen: func(context.Context, retry.Event) error { return veto }}
 			return (&retry.Template{Listeners: []retry.Listener{l}}).Attempt(ctx, retry.State{}, fail)
 		}
 		assert.Equal(t, retry.Stop, vetoed(t.Context(), errB).Action)
 		assert.Equal(t, retry.Wait, vetoed(withTimeout(t, 0), context.DeadlineExceeded).Action)
-		d := vetoed(t.Context(), retry.Snooze(time.Minute))
-		assert.Equal(t, retry.Vetoed, d.Reason)
-		assert.GreaterOrEqual(t, d.Wait, time.Minute)
+		assert.Equal(t, retry.Stop, vetoed(t.Context(), retry.Permanent(errB)).Action)
+		for _, veto := range []error{retry.Snooze(time.Minute), retry.After(time.Minute, errB), retry.AtLeast(time.Minute, errB)} {
+			d := vetoed(t.Context(), veto)
+			assert.Equal(t, []any{retry.Wait, retry.Vetoed, 0}, []any{d.Action, d.Reason, d.State.Attempts})
+			assert.GreaterOrEqual(t, d.Wait, time.Minute)
+		}
 	})
 	run(t, "a spent budget postpones, even past a time limit", func(t *testing.T) {
 		budget := policy.NewBudget(policy.BudgetConfig{Burst: 1, Refill: time.Hour})

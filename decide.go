@@ -166,5 +166,6 @@ func (x *execution) fits(wait time.Duration, v Verdict, now time.Time) bool {
 		now = time.Now()
 	}
 	// At the deadline itself the context has ended, and no call could follow.
-	return wait < x.deadline.Sub(now)
+	x.hurried = wait >= x.deadline.Sub(now)
+	return !x.hurried
 }

@@ -52,7 +52,8 @@ type Error struct {
 	// ended context's error and cause, circuitbreaker.ErrOpen, or a veto.
 	Cause error
 	// RetryAfter is a wait that was asked for, by a marker or an open breaker,
-	// and not served. An enclosing template waits at least this long.
+	// and not served. An enclosing template waits at least this long. To ask
+	// that of an Error that you build yourself, wrap it in [AtLeast].
 	RetryAfter time.Duration
 
 	summary
@@ -98,18 +99,32 @@ func (e *Error) Unwrap() []error {
 // itself, as [os.IsTimeout] and [net/url.Error] do, thus sees through it.
 func (e *Error) Timeout() bool { return guard.IsTimeout(e.Err) || guard.IsTimeout(e.Cause) }
 
+// A PanicError is the error for a panic that a queue adapter recovered from a
+// handler. It does not wrap the value, so a panic with a permanent error is not
+// permanent.
+type PanicError struct {
+	// Value is what was passed to panic.
+	Value any
+	// Stack is the goroutine's stack at the panic.
+	Stack string
+}
+
+// Error returns text such as "panic: boom", without the stack.
+func (e *PanicError) Error() string { return fmt.Sprintf("panic: %v", e.Value) }
+
 // ending is why and how an execution stops.
 type ending struct {
 	reason   Reason
 	cause    error
 	unserved time.Duration
+	hurried  bool // the deadline was the context's
 }
 
 // ended returns the ending for a context that is done.
 func ended(ctx context.Context, unserved time.Duration) ending {
 	e := ending{reason: Cancelled, cause: engine.Ended(ctx), unserved: unserved}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		e.reason = Deadline
+		e.reason, e.hurried = Deadline, true
 	}
 	return e
 }
@@ -129,6 +144,6 @@ func newError(name string, end ending, attempts int, last error, called bool) *E
 	}
 	return &Error{
 		Name: name, Reason: end.reason, Attempts: attempts, Err: last, Cause: end.cause,
-		RetryAfter: end.unserved, summary: marker.Summarize(m),
+		RetryAfter: end.unserved, summary: marker.Summarize(m, end.hurried),
 	}
 }

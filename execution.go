@@ -32,6 +32,7 @@ type execution struct {
 	called    bool          // some attempt got past the breakers inside it
 	retryable bool          // the policy would retry an error like the latest
 	timed     bool          // the clock must be read around attempts
+	hurried   bool          // the latest wait fitted the policy, but not the deadline
 	queued    bool          // the waits happen elsewhere, and outlive ctx
 }
 
@@ -142,7 +143,7 @@ func (x *execution) settle(err, expired error, held *admission) {
 	case interrupted != nil && !x.queued:
 		x.stop(ended(x.ctx, m.Wait))
 	case reason != "":
-		x.stop(ending{reason: reason, unserved: m.Wait})
+		x.stop(ending{reason: reason, unserved: m.Wait, hurried: x.hurried})
 	default:
 		if refusal := x.foresee(wait, m); refusal != nil {
 			x.stop(refused(refusal, m.Wait))

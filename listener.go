@@ -14,8 +14,9 @@ import (
 // it is one delivery: one call of [Template.Attempt].
 type Listener struct {
 	// OnOpen runs before anything else. An error vetoes the execution, and
-	// later listeners are not opened. In a queue a veto kills the work, unless
-	// it is a [Snooze] or ctx has ended: then the work is put off.
+	// later listeners are not opened. In a queue a veto kills the work. It puts
+	// the work off instead if it asks for a wait, by [After], [AtLeast] or
+	// [Snooze], or if ctx has ended.
 	OnOpen func(ctx context.Context, e Event) error
 	// OnError runs after each attempt that failed or snoozed, before the wait.
 	// The event holds the attempt's error and the decision.
@@ -82,7 +83,7 @@ func (x *execution) vetoed(veto error) {
 	switch {
 	case x.queued && x.ctx.Err() != nil: // as from a rate limiter, at shutdown
 		x.conclude(Wait, 0, Cancelled, x.error(end))
-	case x.queued && m.Kind == marker.Snooze:
+	case x.queued && m.Kind != marker.None && m.Kind != marker.Permanent:
 		x.postpone(Vetoed, m.Wait, x.error(end))
 	default:
 		x.stop(end)

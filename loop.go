@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/attempt"
+	"github.com/retry/retry/internal/engine"
 	"github.com/retry/retry/internal/guard"
 	"github.com/retry/retry/internal/marker"
 )
@@ -33,7 +34,7 @@ func (t *Template) resume(ctx context.Context, op func(context.Context) error, f
 func (x *execution) loop(op func(context.Context) error) {
 	var room [4]guard.Ticket
 	for x.Action != Done && x.Action != Stop {
-		if !sleep(x.ctx, x.Wait) {
+		if !engine.Sleep(x.ctx, x.Wait) {
 			x.stop(ended(x.ctx, marker.Of(x.Err).Wait))
 			return
 		}
@@ -77,21 +78,8 @@ func (x *execution) awaitAdmission(room []guard.Ticket) ([]guard.Ticket, ending)
 		if v := x.ask(&f); v.Stop != "" || !x.fits(wait, v, now) || x.limit > 0 && wait > x.limit-f.Elapsed {
 			return nil, refused(refusal, 0)
 		}
-		if !sleep(x.ctx, wait) {
+		if !engine.Sleep(x.ctx, wait) {
 			return nil, ended(x.ctx, refusal.Wait)
 		}
 	}
-}
-
-// sleep waits for d and reports whether ctx is still live.
-func sleep(ctx context.Context, d time.Duration) bool {
-	if d > 0 {
-		timer := time.NewTimer(d)
-		select {
-		case <-timer.C:
-		case <-ctx.Done():
-			timer.Stop()
-		}
-	}
-	return ctx.Err() == nil
 }

@@ -2,6 +2,7 @@ package listener
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"sync"
 	"time"
@@ -23,7 +24,8 @@ type Counts struct {
 	Snoozes int64
 	// Postponements counts the deliveries put off with no attempt spent.
 	Postponements int64
-	// Panics counts the executions that ended in a panic.
+	// Panics counts the executions that ended in a panic, and the failures that
+	// were a [retry.PanicError].
 	Panics int64
 	// GiveUps counts the executions that stopped, by reason.
 	GiveUps map[retry.Reason]int64
@@ -66,8 +68,12 @@ func (c *Counter) failed(_ context.Context, e retry.Event) {
 	if d.Action == retry.Wait && d.Reason != "" {
 		return // a postponement, which closed counts
 	}
+	_, panicked := errors.AsType[*retry.PanicError](e.Err)
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if panicked {
+		c.counts.Panics++
+	}
 	c.counts.Waited += d.Wait
 	if d.State.Snoozed {
 		c.counts.Snoozes++

@@ -67,3 +67,9 @@ func TestCounterCountsEachEventOnce(t *testing.T) {
 		GiveUps: map[retry.Reason]int64{retry.Exhausted: 1, retry.Cancelled: 1}, Waited: 62 * time.Second,
 	}, c.Counts())
 }
+
+func TestCounterCountsAPanicThatAQueueRecovered(t *testing.T) {
+	var c listener.Counter
+	(&retry.Template{Listeners: []retry.Listener{c.Listener()}}).Attempt(t.Context(), retry.State{}, script.Of(&retry.PanicError{}).Run)
+	assert.Equal(t, listener.Counts{Executions: 1, Failures: 1, Retries: 1, Panics: 1}, c.Counts())
+}

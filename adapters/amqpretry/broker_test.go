@@ -30,7 +30,7 @@ func TestKillingTheBrokerMidDelayLosesNothing(t *testing.T) {
 	})
 	r.send(numbers(n)...)
 	amqptest.Eventually(t, "every first attempt", func() bool { return len(calls) >= n })
-	stats, err := r.inspector(nil).Stats(r.ctx)
+	stats, err := r.inspector().Stats(r.ctx)
 	require.NoError(t, err)
 	require.Positive(t, stats.Scheduled)
 
@@ -171,7 +171,7 @@ func TestRetriesForADeletedQueueAreParkedAndCanBeReplayed(t *testing.T) {
 	r.deleteQueue(r.queue)
 	r.holds(r.topology.RetryExchange+".parked", 1)
 
-	inspector, parked := r.inspector(nil), amqpretry.DeadFilter{All: true, Parked: true}
+	inspector, parked := r.inspector(), amqpretry.DeadFilter{All: true, Parked: true}
 	stats, err := inspector.Stats(r.ctx)
 	require.NoError(t, err)
 	assert.Equal(t, 1, stats.Parked)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/internal/engine"
 	"github.com/retry/retry/policy"
 )
 
@@ -174,7 +175,7 @@ func (r *run) consume(l *lane) (err error) {
 			err = nil
 		}
 	}()
-	if !sleep(r.taking, l.after) {
+	if !engine.Sleep(r.taking, l.after) {
 		return nil
 	}
 	for {

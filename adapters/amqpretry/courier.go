@@ -15,6 +15,7 @@ import (
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/classifier"
 	"github.com/retry/retry/internal/delivery"
+	"github.com/retry/retry/internal/engine"
 	"github.com/retry/retry/policy"
 )
 
@@ -142,7 +143,7 @@ func whileHeld(ctx context.Context, d amqp.Delivery) (context.Context, func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(interval, func() {
 		for !stale(d) {
-			if !sleep(ctx, interval) {
+			if !engine.Sleep(ctx, interval) {
 				return
 			}
 		}
@@ -151,16 +152,6 @@ func whileHeld(ctx context.Context, d amqp.Delivery) (context.Context, func()) {
 	return ctx, func() {
 		timer.Stop()
 		cancel(nil)
-	}
-}
-
-// sleep waits for d, and reports whether ctx let it.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

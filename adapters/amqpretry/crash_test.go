@@ -118,7 +118,7 @@ func TestTheBrokersOwnDeadLettersLandInTheDeadQueueToo(t *testing.T) {
 		dead := r.list(amqpretry.DeadFilter{})[0]
 		assert.Equal(t, []any{amqpretry.Crashed, "events", r.queue}, []any{dead.Reason, dead.Exchange, dead.RoutingKey})
 		assert.WithinDuration(t, time.Now(), dead.DiedAt, 5*time.Minute)
-		n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{IDs: []string{dead.ID}}, amqpretry.BulkOptions{})
+		n, err := r.inspector().ReplayDead(r.ctx, amqpretry.DeadFilter{IDs: []string{dead.ID}}, amqpretry.BulkOptions{})
 		require.NoError(t, err)
 		require.Equal(t, 1, n, "the made-up id is stable")
 		c := amqptest.Receive(t, r.record(amqpretry.ConsumerConfig{}, succeed))

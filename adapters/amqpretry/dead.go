@@ -18,12 +18,11 @@ import (
 const (
 	// Crashed: consumers kept being lost while they had the message.
 	Crashed retry.Reason = "crashed"
-	// Undecodable: it is marked as encrypted, and its body is not an envelope.
-	Undecodable retry.Reason = "undecodable"
+	// UnknownKey: its key was still unknown after StrandedTimeout.
+	UnknownKey retry.Reason = "unknown_key"
 	// UnknownVersion: its format was still unknown after StrandedTimeout.
 	UnknownVersion retry.Reason = "unknown_version"
-	// Undecryptable: it failed authentication, or its key was still unknown
-	// after StrandedTimeout.
+	// Undecryptable: its envelope is malformed or failed authentication.
 	Undecryptable retry.Reason = "undecryptable"
 	// Unencrypted: the consumer requires encryption.
 	Unencrypted retry.Reason = "unencrypted"
@@ -52,10 +51,10 @@ type Dead struct {
 	DiedAt time.Time
 	// Error is the text of the last error, with a panic's stack, in at most
 	// 4 KiB. For an encrypted message, a handler's error is left empty until
-	// [Inspector.Decrypt].
+	// [Dead.Decrypt].
 	Error string
 	// Encrypted is set if the message is stored encrypted, under the key KeyID.
-	// Its Body is then the ciphertext, until [Inspector.Decrypt].
+	// Its Body is then the ciphertext, until [Dead.Decrypt].
 	Encrypted bool
 	// KeyID names that key.
 	KeyID string
@@ -66,6 +65,27 @@ type Dead struct {
 
 	sealedError []byte
 	decrypted   bool
+}
+
+// Decrypt returns d with its Body and Error readable. A message that is not
+// encrypted is returned as it is.
+func (d Dead) Decrypt(keys *keyring.Keyring) (Dead, error) {
+	if !d.Encrypted || d.decrypted {
+		return d, nil
+	}
+	if keys.Primary() == "" {
+		return d, fmt.Errorf("amqpretry: decrypting needs a keyring: %w", ErrEncryptionUnavailable)
+	}
+	text := []byte(d.Error)
+	body, err := keys.Open(d.Body, bindBody, d.ID)
+	if err == nil && d.sealedError != nil {
+		text, err = keys.Open(d.sealedError, bindError, d.ID)
+	}
+	if err != nil {
+		return d, fmt.Errorf("amqpretry: decrypting message %q: %w", d.ID, err)
+	}
+	d.Body, d.Error, d.decrypted = body, string(text), true
+	return d, nil
 }
 
 func deadOf(r *format.Record) Dead {

@@ -52,7 +52,7 @@ func TestPlaintextNeverReachesTheBrokerOrTheLog(t *testing.T) {
 	})
 	r.sendSecret(ring(t, oldKey), "fails")
 	r.sendSecret(keys, "panics")
-	inspector := r.inspector(keys)
+	inspector := r.inspector()
 	for i := range 4 {
 		if i == 2 {
 			_, err := inspector.ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
@@ -67,10 +67,10 @@ func TestPlaintextNeverReachesTheBrokerOrTheLog(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []any{true, "old", ""}, []any{dead.Encrypted, dead.KeyID, dead.Error})
 	assert.NotContains(t, string(dead.Body), secret)
-	_, err = r.inspector(nil).Decrypt(dead)
+	_, err = dead.Decrypt(nil)
 	assert.ErrorIs(t, err, amqpretry.ErrEncryptionUnavailable)
 	for range 2 {
-		dead, err = inspector.Decrypt(dead)
+		dead, err = dead.Decrypt(keys)
 		require.NoError(t, err)
 		assert.Equal(t, []string{secret, "bad card " + secret}, []string{string(dead.Body), dead.Error})
 	}
@@ -93,7 +93,7 @@ func TestWhatCannotBeDecryptedNeverReachesTheHandler(t *testing.T) {
 	}{
 		"genuine":  {amqp.Publishing{Headers: genuine.Headers, Body: tampered}, amqpretry.Undecryptable},
 		"moved":    {amqp.Publishing{Headers: marked("moved", true), Body: genuine.Body}, amqpretry.Undecryptable},
-		"mistyped": {amqp.Publishing{Headers: marked("mistyped", "yes"), Body: []byte("text")}, amqpretry.Undecodable},
+		"mistyped": {amqp.Publishing{Headers: marked("mistyped", "yes"), Body: []byte("text")}, amqpretry.Undecryptable},
 		"plain":    {amqp.Publishing{MessageId: "plain", Body: []byte("text")}, amqpretry.Unencrypted},
 	}
 	calls := r.record(amqpretry.ConsumerConfig{Keyring: ring(t, oldKey), RequireEncryption: true}, succeed)
@@ -125,9 +125,9 @@ func TestAnUnknownKeyWaitsForTheDeploy(t *testing.T) {
 		r := newRig(t, common)
 		r.start(amqpretry.ConsumerConfig{Handler: never, Keyring: ring(t, oldKey), StrandedTimeout: 200 * ms})
 		r.sendSecret(ring(t, newKey), "m")
-		dead, err := r.inspector(ring(t, newKey)).Decrypt(amqptest.Receive(t, r.deaths))
+		dead, err := amqptest.Receive(t, r.deaths).Decrypt(ring(t, newKey))
 		require.NoError(t, err)
-		assert.Equal(t, []any{amqpretry.Undecryptable, 0, secret}, []any{dead.Reason, dead.Attempts, string(dead.Body)})
+		assert.Equal(t, []any{amqpretry.UnknownKey, 0, secret}, []any{dead.Reason, dead.Attempts, string(dead.Body)})
 		assert.Contains(t, dead.Error, `unknown key "new"`)
 	})
 }

@@ -56,8 +56,7 @@ func TestVersion1EnvelopesStillOpen(t *testing.T) {
 	}
 	keys, err := keyring.Parse("old:AAAAAAAAAAAAAAAAAAAAAA")
 	require.NoError(t, err)
-	inspector := Inspector{config: InspectorConfig{Keyring: keys}}
-	dead, err := inspector.Decrypt(Dead{ID: "id-1", Encrypted: true, Publishing: amqp.Publishing{Body: sealed[0]}, sealedError: sealed[1]})
+	dead, err := Dead{ID: "id-1", Encrypted: true, Publishing: amqp.Publishing{Body: sealed[0]}, sealedError: sealed[1]}.Decrypt(keys)
 	require.NoError(t, err)
 	assert.Equal(t, []string{"the body", "the error"}, []string{string(dead.Body), dead.Error})
 }

@@ -9,7 +9,6 @@ import (
 	"sync"
 
 	"github.com/retry/retry/adapters/amqpconn"
-	"github.com/retry/retry/adapters/keyring"
 	"github.com/retry/retry/internal/delivery"
 )
 
@@ -19,8 +18,6 @@ type InspectorConfig struct {
 	Topology Topology
 	// Queues are the work queues to look at. AMQP has no way to list them.
 	Queues []string
-	// Keyring is used by [Inspector.Decrypt] alone.
-	Keyring *keyring.Keyring
 }
 
 // An Inspector counts, shows, replays and deletes dead and parked messages. It
@@ -169,28 +166,6 @@ func (i *Inspector) GetDead(ctx context.Context, id string) (Dead, error) {
 		}
 	}
 	return Dead{}, fmt.Errorf("%w: no dead message has the id %q", ErrNotFound, id)
-}
-
-// Decrypt returns d with its Body and Error in plaintext. A message that is not
-// encrypted is returned as it is. It does not talk to the broker.
-func (i *Inspector) Decrypt(d Dead) (Dead, error) {
-	if !d.Encrypted || d.decrypted {
-		return d, nil
-	}
-	keys := i.config.Keyring
-	if keys.Primary() == "" {
-		return d, fmt.Errorf("amqpretry: decrypting needs a Keyring: %w", ErrEncryptionUnavailable)
-	}
-	text := []byte(d.Error)
-	body, err := keys.Open(d.Body, bindBody, d.ID)
-	if err == nil && d.sealedError != nil {
-		text, err = keys.Open(d.sealedError, bindError, d.ID)
-	}
-	if err != nil {
-		return d, fmt.Errorf("amqpretry: decrypting message %q: %w", d.ID, err)
-	}
-	d.Body, d.Error, d.decrypted = body, string(text), true
-	return d, nil
 }
 
 // BulkOptions adjusts [Inspector.ReplayDead] and [Inspector.DeleteDead].

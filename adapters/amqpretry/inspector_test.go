@@ -58,7 +58,7 @@ func TestFilters(t *testing.T) {
 		assert.Equal(t, c.want, ids(r.list(c.filter)), "%+v", c.filter)
 	}
 
-	inspector := r.inspector(nil)
+	inspector := r.inspector()
 	dead, err := inspector.GetDead(r.ctx, "7")
 	require.NoError(t, err)
 	assert.Equal(t, all[7], dead)
@@ -68,7 +68,7 @@ func TestFilters(t *testing.T) {
 	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
 	_, err = inspector.DeleteDead(r.ctx, amqpretry.DeadFilter{All: true, Limit: -1}, amqpretry.BulkOptions{})
 	assert.ErrorContains(t, err, "negative")
-	_, err = r.inspector(nil, "no-such-queue").Stats(r.ctx)
+	_, err = r.inspector("no-such-queue").Stats(r.ctx)
 	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
 }
 
@@ -79,7 +79,7 @@ func TestReplayDeleteAndDryRunAcrossQueues(t *testing.T) {
 	r.queue = amqptest.Name()
 	r.declare(amqpretry.Queue{Name: r.queue})
 	r.bury(numbers(150)...)
-	inspector := r.inspector(nil, second)
+	inspector := r.inspector(second)
 	counts := func(ready, dead, secondReady, secondDead int) {
 		t.Helper()
 		stats, err := inspector.Stats(r.ctx)
@@ -112,7 +112,7 @@ func TestTheLastAcksOfABulkOperationAreNotLostWithItsChannel(t *testing.T) {
 	r := newRig(t, common)
 	for range 5 {
 		r.broker.Send(t, "", r.queue+".dead", make([]amqp.Publishing, 64)...)
-		n, err := r.inspector(nil).DeleteDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
+		n, err := r.inspector().DeleteDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
 		require.NoError(t, err)
 		require.Equal(t, 64, n)
 		time.Sleep(100 * ms) // for any that come back
@@ -125,7 +125,7 @@ func TestAReplayStopsAtTheCountItStartedWith(t *testing.T) {
 	r.record(amqpretry.ConsumerConfig{Template: attempts(1, 0)}, fail)
 	r.send(numbers(200)...)
 	r.holds(r.queue+".dead", 200)
-	n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{Progress: func(done int) {
+	n, err := r.inspector().ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{Progress: func(done int) {
 		amqptest.Eventually(t, "them to die again", func() bool { return len(r.deaths) >= 200+done })
 	}})
 	require.NoError(t, err)
@@ -142,7 +142,7 @@ func TestAnInterruptedScanSaysSoAndLosesNothing(t *testing.T) {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	for _, interrupt := range []func(){r.proxy.Cut, cancel} {
-		n, err := r.inspector(nil).DeleteDead(ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{DryRun: true, Progress: func(int) { interrupt() }})
+		n, err := r.inspector().DeleteDead(ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{DryRun: true, Progress: func(int) { interrupt() }})
 		assert.Error(t, err)
 		assert.Equal(t, 64, n)
 		r.holds(r.queue+".dead", 100)
@@ -153,14 +153,14 @@ func TestAnEmptyOrNilListOfIDsChangesNothing(t *testing.T) {
 	r := newRig(t, common)
 	r.bury("a", "b")
 	none := amqpretry.DeadFilter{IDs: []string{}}
-	n, err := r.inspector(nil).DeleteDead(r.ctx, none, amqpretry.BulkOptions{})
+	n, err := r.inspector().DeleteDead(r.ctx, none, amqpretry.BulkOptions{})
 	require.NoError(t, err)
 	assert.Zero(t, n)
 	assert.Empty(t, r.list(none))
 	none.IDs = nil
-	_, err = r.inspector(nil).DeleteDead(r.ctx, none, amqpretry.BulkOptions{})
+	_, err = r.inspector().DeleteDead(r.ctx, none, amqpretry.BulkOptions{})
 	assert.ErrorContains(t, err, "set All")
-	_, err = r.inspector(nil).ReplayDead(r.ctx, none, amqpretry.BulkOptions{})
+	_, err = r.inspector().ReplayDead(r.ctx, none, amqpretry.BulkOptions{})
 	assert.ErrorContains(t, err, "set All")
 	assert.Len(t, r.list(amqpretry.DeadFilter{}), 2)
 }
@@ -178,7 +178,7 @@ func TestAReplayGoesOnPastMessagesThatNoQueueTakes(t *testing.T) {
 	}
 	r.broker.Send(t, "", parked, messages...)
 	r.holds(parked, 103)
-	n, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{All: true, Parked: true}, amqpretry.BulkOptions{})
+	n, err := r.inspector().ReplayDead(r.ctx, amqpretry.DeadFilter{All: true, Parked: true}, amqpretry.BulkOptions{})
 	assert.ErrorIs(t, err, amqpretry.ErrNotFound)
 	assert.ErrorContains(t, err, `"gone"`)
 	require.Equal(t, 100, n)

@@ -47,9 +47,16 @@ type judge struct {
 }
 
 func newJudge(config ConsumerConfig) *judge {
-	concealing := *config.Template
-	concealing.Listeners = delivery.Concealing(concealing.Listeners)
-	return &judge{config, &concealing}
+	shielded := func(encrypted bool) *retry.Template {
+		t := *config.Template
+		t.Listeners = delivery.Shield(t.Listeners, encrypted, func(ctx context.Context, err error) {
+			config.Logger.ErrorContext(ctx, "amqpretry: a listener panicked", "error", loggable(err, encrypted))
+		})
+		return &t
+	}
+	j := &judge{config, shielded(true)}
+	j.Template = shielded(false)
+	return j
 }
 
 func (j *judge) read(d amqp.Delivery) *job {
@@ -100,15 +107,12 @@ func (j *judge) open(b *job, m *Message) bool {
 		}
 		return !j.RequireEncryption
 	}
-	_, malformed := keyring.KeyID(m.Body)
 	body, err := j.Keyring.Open(m.Body, bindBody, m.ID)
 	switch {
 	case errors.Is(err, retry.ErrUnknownVersion):
 		j.unreadable(b, UnknownVersion, err)
-	case malformed != nil:
-		j.bury(b, Undecodable, err)
 	case errors.Is(err, keyring.ErrUnknownKey):
-		j.unreadable(b, Undecryptable, err)
+		j.unreadable(b, UnknownKey, err)
 	case err != nil:
 		j.bury(b, Undecryptable, err)
 	}
@@ -125,7 +129,7 @@ func (j *judge) attempt(b *job, m *Message, state retry.State) {
 	result := errGoexit
 	defer func() {
 		if panicked != nil {
-			j.complain(b, "amqpretry: a policy, back-off, listener or error panicked", panicked)
+			j.complain(b, "amqpretry: a policy, back-off or error panicked", panicked)
 		}
 		switch {
 		case decision.Action != "":
@@ -145,7 +149,7 @@ func (j *judge) attempt(b *job, m *Message, state retry.State) {
 		decision = template.Attempt(b.traced, state, func(ctx context.Context) error {
 			called = true
 			result = delivery.Protect(func() error { return j.Handler(ctx, m) })
-			if _, ok := result.(*delivery.Panic); ok {
+			if _, ok := result.(*retry.PanicError); ok {
 				j.complain(b, "amqpretry: the handler panicked", result)
 			}
 			return result
@@ -216,7 +220,7 @@ const maxErrorText = 4096
 
 func describe(err error) string {
 	text := fmt.Sprint(err) // which survives an Error method that panics
-	if p, ok := err.(*delivery.Panic); ok {
+	if p, ok := err.(*retry.PanicError); ok {
 		text = delivery.Clip(text, maxErrorText/4) + "\n\n" + p.Stack
 	}
 	return delivery.Clip(text, maxErrorText)
@@ -256,9 +260,12 @@ func (j *judge) extract(ctx context.Context, r *format.Record) context.Context {
 
 // complain logs a panic in user code, whose value may quote the message.
 func (j *judge) complain(b *job, what string, err error) {
-	text := delivery.Withheld
-	if !b.record.Encrypted {
-		text = describe(err)
+	j.Logger.Error(what, "id", b.record.ID, "error", loggable(err, b.record.Encrypted))
+}
+
+func loggable(err error, encrypted bool) string {
+	if encrypted {
+		return delivery.Withheld
 	}
-	j.Logger.Error(what, "id", b.record.ID, "error", text)
+	return describe(err)
 }

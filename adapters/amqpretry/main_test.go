@@ -18,7 +18,6 @@ import (
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/amqpconn"
 	"github.com/retry/retry/adapters/amqpretry"
-	"github.com/retry/retry/adapters/keyring"
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/internal/amqptest"
 	"github.com/retry/retry/internal/testproxy"
@@ -202,15 +201,15 @@ func (r *rig) logs(text string) {
 	amqptest.Eventually(r, "the log to say "+text, func() bool { return bytes.Contains([]byte(r.log.String()), []byte(text)) })
 }
 
-func (r *rig) inspector(keys *keyring.Keyring, more ...string) *amqpretry.Inspector {
-	i, err := amqpretry.NewInspector(r.conn, amqpretry.InspectorConfig{Topology: r.topology, Queues: append([]string{r.queue}, more...), Keyring: keys})
+func (r *rig) inspector(more ...string) *amqpretry.Inspector {
+	i, err := amqpretry.NewInspector(r.conn, amqpretry.InspectorConfig{Topology: r.topology, Queues: append([]string{r.queue}, more...)})
 	require.NoError(r, err)
 	return i
 }
 
 func (r *rig) list(filter amqpretry.DeadFilter) []amqpretry.Dead {
 	r.Helper()
-	found, err := r.inspector(nil).ListDead(r.ctx, filter)
+	found, err := r.inspector().ListDead(r.ctx, filter)
 	require.NoError(r, err)
 	return found
 }

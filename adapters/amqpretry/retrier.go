@@ -9,6 +9,7 @@ import (
 	amqp "github.com/rabbitmq/amqp091-go"
 
 	"github.com/retry/retry/adapters/amqpconn"
+	"github.com/retry/retry/internal/engine"
 )
 
 // A Retrier adds retries and dead letters to a consume loop of your own. It is
@@ -21,13 +22,16 @@ type Retrier struct {
 // NewRetrier declares the topology and the queue's dead queue, and opens a
 // confirm channel of its own. It binds the queue to the retry exchange, but
 // never declares it. Concurrency, Prefetch, GracePeriod and MaxCrashes are the
-// loop's business, and are ignored.
+// loop's business, and must be zero.
 //
 // conn may be the loop's connection. A second one is better: a broker that is
 // short of memory stops reading from a connection that publishes, acks included.
 // If conn closes, make a new Retrier. Do so too if the queue is deleted and
 // declared again: it has lost its binding, and its retries would be parked.
 func NewRetrier(ctx context.Context, conn *amqp.Connection, config ConsumerConfig) (*Retrier, error) {
+	if config.Concurrency != 0 || config.Prefetch != 0 || config.GracePeriod != 0 || config.MaxCrashes != 0 {
+		return nil, errors.New("amqpretry: Concurrency, Prefetch, GracePeriod and MaxCrashes are for a Consumer, and a Retrier cannot honour them")
+	}
 	logger := config.Logger
 	config, err := config.resolve()
 	if err != nil {
@@ -68,7 +72,7 @@ func (r *Retrier) Handle(ctx context.Context, d amqp.Delivery) (err error) {
 		return errors.New("amqpretry: the delivery is empty, as one from a closed channel is")
 	}
 	if r.closed() {
-		sleep(ctx, loopPause)
+		engine.Sleep(ctx, loopPause)
 		return fmt.Errorf("amqpretry: the Retrier or its connection has closed, so the delivery is left unsettled: %w", ErrClosed)
 	}
 	if stale(d) {
@@ -102,16 +106,16 @@ func (r *Retrier) finish(ctx context.Context, b *job) error {
 		var cancel context.CancelFunc
 		settling, cancel = context.WithCancel(context.WithoutCancel(ctx))
 		defer cancel()
-		defer context.AfterFunc(ctx, func() { sleep(settling, lastCall); cancel() })()
+		defer context.AfterFunc(ctx, func() { engine.Sleep(settling, lastCall); cancel() })()
 	}
 	err := r.courier.settle(settling, b)
 	switch {
 	case b.fate == unwanted && ctx.Err() != nil:
 		return errors.Join(fmt.Errorf("amqpretry: message %q was not handled: %w", b.record.ID, ctx.Err()), err)
 	case errors.Is(err, ErrClosed):
-		sleep(ctx, loopPause)
+		engine.Sleep(ctx, loopPause)
 	case b.pause > 0:
-		sleep(ctx, min(b.pause, loopPause))
+		engine.Sleep(ctx, min(b.pause, loopPause))
 	}
 	return err
 }

@@ -150,3 +150,8 @@ func TestAnExistingLoopsHandlerIsCancelledWithItsChannel(t *testing.T) {
 	assert.ErrorIs(t, cause, amqpconn.ErrStale)
 	l.holds(l.queue, 1)
 }
+
+func TestARetrierRefusesSettingsThatItWouldIgnore(t *testing.T) {
+	_, err := amqpretry.NewRetrier(t.Context(), nil, amqpretry.ConsumerConfig{Queue: "q", MaxCrashes: 3})
+	assert.ErrorContains(t, err, "MaxCrashes are for a Consumer")
+}

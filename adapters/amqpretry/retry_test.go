@@ -136,7 +136,7 @@ func TestAShortDelayOvertakesALongOne(t *testing.T) {
 	}
 	assert.Equal(t, "300ms", amqptest.Receive(t, calls).ID)
 	amqptest.Eventually(t, "both to wait in the broker", func() bool {
-		stats, err := r.inspector(nil).Stats(r.ctx)
+		stats, err := r.inspector().Stats(r.ctx)
 		return err == nil && stats.Scheduled == 2
 	})
 }
@@ -178,7 +178,7 @@ func TestTheHandlerSeesTheOriginalOnEveryAttemptAndOnlyItsQueueDoes(t *testing.T
 
 	dead := r.list(amqpretry.DeadFilter{})[0]
 	assert.Equal(t, original(), dead.Publishing)
-	_, err := r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
+	_, err := r.inspector().ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
 	require.NoError(t, err)
 	assert.Equal(t, 3, amqptest.Receive(t, r.deaths).Attempts)
 	r.holds(bystander, 1)
@@ -329,7 +329,7 @@ func TestTraceContextSurvivesRetriesDeathAndReplay(t *testing.T) {
 	require.NoError(t, err)
 	for i := range 6 {
 		if i == 3 {
-			_, err = r.inspector(nil).ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
+			_, err = r.inspector().ReplayDead(r.ctx, amqpretry.DeadFilter{All: true}, amqpretry.BulkOptions{})
 			require.NoError(t, err)
 		}
 		assert.Equal(t, "00-abc", amqptest.Receive(t, traces))

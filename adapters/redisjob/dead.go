@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/retry/retry"
+	"github.com/retry/retry/adapters/keyring"
 	"github.com/retry/retry/adapters/redisjob/internal/format"
 )
 
@@ -26,7 +27,7 @@ type Dead struct {
 	// OnDeath by the worker's.
 	EnqueuedAt, DiedAt time.Time
 	// Encrypted is set if the job is stored encrypted, under the key KeyID. Args
-	// and the handler's errors are then empty until [Inspector.Decrypt].
+	// and the handler's errors are then empty until [Dead.Decrypt].
 	Encrypted bool
 	KeyID     string
 	// Error is the text of the error that the job died of.
@@ -86,27 +87,26 @@ func (d *Dead) setHistory(failures []format.Failure) {
 	}
 }
 
-// Decrypt returns job with its arguments and errors readable. It does not touch
-// the network, and returns a job that is not encrypted as it is. Beside an
-// error it returns whatever did decrypt.
-func (in *Inspector) Decrypt(job Dead) (Dead, error) {
+// Decrypt returns d with its arguments and errors readable. A job that is not
+// encrypted is returned as it is. Beside an error it returns whatever did decrypt.
+func (d Dead) Decrypt(keys *keyring.Keyring) (Dead, error) {
 	switch {
-	case !job.Encrypted:
-		return job, nil
-	case in.keys.Primary() == "":
-		return job, failed("decrypt", ErrEncryptionUnavailable)
-	case job.job == nil:
-		return job, failed("decrypt", errors.New("the entry cannot be read as a job"))
+	case !d.Encrypted:
+		return d, nil
+	case keys.Primary() == "":
+		return d, failed("decrypt", ErrEncryptionUnavailable)
+	case d.job == nil:
+		return d, failed("decrypt", errors.New("the entry cannot be read as a job"))
 	}
-	args, err := job.job.OpenArgs(in.keys)
-	history := make([]format.Failure, len(job.job.Errors))
-	for i, sealed := range job.job.Errors {
+	args, err := d.job.OpenArgs(keys)
+	history := make([]format.Failure, len(d.job.Errors))
+	for i, sealed := range d.job.Errors {
 		var openErr error
-		if history[i], openErr = job.job.OpenFailure(in.keys, sealed); err == nil {
+		if history[i], openErr = d.job.OpenFailure(keys, sealed); err == nil {
 			err = openErr
 		}
 	}
-	job.Args = args
-	job.setHistory(history)
-	return job, failed("decrypt", err)
+	d.Args = args
+	d.setHistory(history)
+	return d, failed("decrypt", err)
 }

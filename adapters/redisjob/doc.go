@@ -55,14 +55,15 @@ const (
 	// Undecodable: the entry is not a job, or its arguments do not fit the
 	// handler's type.
 	Undecodable retry.Reason = "undecodable"
-	// Undecryptable: the envelope failed authentication, or no worker had its
-	// key within the StrandedTimeout.
+	// Undecryptable: the envelope is malformed or failed authentication.
 	Undecryptable retry.Reason = "undecryptable"
 	// Unencrypted: the job is in the clear, and the handler requires encryption.
 	Unencrypted retry.Reason = "unencrypted"
 	// Unhandled: no worker had a handler for the job's type within the
 	// StrandedTimeout.
 	Unhandled retry.Reason = "unhandled"
+	// UnknownKey: no worker had the job's key within the StrandedTimeout.
+	UnknownKey retry.Reason = "unknown_key"
 	// UnknownVersion: a newer release wrote the job, and no worker could read
 	// it within the StrandedTimeout.
 	UnknownVersion retry.Reason = "unknown_version"

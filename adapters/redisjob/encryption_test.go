@@ -112,7 +112,7 @@ func TestPlaintextReachesNeitherRedisNorTheLogs(t *testing.T) {
 			dead := r.untilDead(id)
 			assert.Equal(t, []any{encrypt, "job", "default", "order 7", 1}, []any{dead.Encrypted, dead.Type, dead.Queue, dead.UniqueKey, dead.Attempts})
 			assert.Equal(t, encrypt, dead.Args == nil && dead.Error == "")
-			dead, err = inspector.Decrypt(dead)
+			dead, err = dead.Decrypt(keys(t, newKey, oldKey))
 			require.NoError(t, err)
 			assert.Equal(t, 7, strings.Count(string(dead.Args), secret))
 			assert.Equal(t, "stolen: "+secret, dead.Error)
@@ -193,9 +193,9 @@ func TestAJobThatFailsAuthenticationDiesAtOnceAndIntact(t *testing.T) {
 		assert.Zero(t, d.Attempts)
 		assert.Contains(t, members, tampered[i])
 	}
-	_, err := r.newInspector(ring).Decrypt(dead[0])
+	_, err := dead[0].Decrypt(ring)
 	assert.ErrorIs(t, err, keyring.ErrCorrupt)
-	_, err = r.inspector.Decrypt(dead[0])
+	_, err = dead[0].Decrypt(nil)
 	assert.ErrorIs(t, err, redisjob.ErrEncryptionUnavailable)
 }
 
@@ -233,7 +233,7 @@ func TestReencryptMovesStoredJobsInPlaceAndReportsThoseInFlight(t *testing.T) {
 		{KeyID: "new", Ready: 150, Scheduled: 2, Dead: 3}, {KeyID: "old", Running: 1},
 	}}, rotation)
 	assert.Equal(t, due, r.scheduled()[1].Score)
-	dead, err := r.newInspector(keys(t, newKey)).Decrypt(r.untilDead(before[0].ID))
+	dead, err := r.untilDead(before[0].ID).Decrypt(keys(t, newKey))
 	require.NoError(t, err)
 	assert.Equal(t, []any{"EOF", before[0].DiedAt}, []any{dead.Error, dead.DiedAt})
 

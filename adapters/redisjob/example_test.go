@@ -126,7 +126,7 @@ func ExampleMiddleware() {
 	var failures atomic.Int64
 	countFailures := func(ctx context.Context, _ redisjob.Info, next func(context.Context) error) error {
 		err := next(ctx)
-		if err != nil {
+		if err != nil && !retry.MarkerOf(err).Snooze {
 			failures.Add(1)
 		}
 		return err

@@ -44,7 +44,8 @@ type Info struct {
 // HandlerConfig sets up one job type. The zero value works.
 type HandlerConfig struct {
 	// Template decides the retries. Each field that it leaves unset comes from
-	// the worker's template. Its default Name is the job type.
+	// the worker's template, so its own Listeners replace the worker's. Only Name
+	// is not inherited: its default is the job type.
 	Template *retry.Template
 	// AttemptTimeout, if positive, ends the handler's context after that long, in
 	// place of the template's.
@@ -76,7 +77,9 @@ func Handle[T any](w *Worker, jobType string, f func(ctx context.Context, job *J
 		panic("redisjob.Handle: " + err.Error())
 	}
 	h := &handler{config: config, template: inherit(config.Template, w.config.Template)}
-	h.template.Name = cmp.Or(h.template.Name, jobType)
+	if h.template.Name = jobType; config.Template != nil {
+		h.template.Name = cmp.Or(config.Template.Name, jobType)
+	}
 	h.template.AttemptTimeout = cmp.Or(config.AttemptTimeout, h.template.AttemptTimeout)
 	h.concealed = shield(h.template.Listeners, w.config.Logger, true)
 	h.template.Listeners = shield(h.template.Listeners, w.config.Logger, false)
@@ -108,13 +111,14 @@ var defaultBackOff = backoff.Func(func(attempt int) time.Duration {
 	return time.Duration(n*n*n*n+15+10*n) * time.Second
 })
 
-// inherit returns own, with each unset field taken from parent. Either may be nil.
+// inherit returns own, nameless and with each unset field taken from parent.
+// Either may be nil.
 func inherit(own, parent *retry.Template) (t retry.Template) {
 	for _, from := range []*retry.Template{own, parent, {BackOff: defaultBackOff}} {
 		if from == nil {
 			continue
 		}
-		t.Name, t.AttemptTimeout = cmp.Or(t.Name, from.Name), cmp.Or(t.AttemptTimeout, from.AttemptTimeout)
+		t.AttemptTimeout = cmp.Or(t.AttemptTimeout, from.AttemptTimeout)
 		t.NoAttemptContext = t.NoAttemptContext || from.NoAttemptContext
 		if t.Policy == nil {
 			t.Policy = from.Policy

@@ -19,7 +19,7 @@ import (
 type InspectorConfig struct {
 	// Namespace is as in [ClientConfig]. Its partitions are read from Redis.
 	Namespace string
-	// Keyring is needed by [Inspector.Decrypt] and [Inspector.Reencrypt] only.
+	// Keyring is needed by [Inspector.Reencrypt] only.
 	Keyring *keyring.Keyring
 }
 

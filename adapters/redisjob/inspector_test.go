@@ -259,16 +259,17 @@ func TestMembersAddedByHandCanBeListedAndDeleted(t *testing.T) {
 	assert.Equal(t, 101, n)
 }
 
-func TestOnlyARetentionTrimsAndItIsCounted(t *testing.T) {
+func TestOnlyARetentionTrimsOnlyItsOwnQueuesAndItIsCounted(t *testing.T) {
 	r := newRig(t)
+	r.kill(70, redisjob.Request{Queue: "another's"})
 	r.kill(100, redisjob.Request{})
-	for i, member := range r.rdb.ZRange(t.Context(), "app:dead", 0, 69).Val() {
+	for i, member := range r.rdb.ZRange(t.Context(), "app:dead", 0, 139).Val() {
 		require.NoError(t, r.rdb.ZAdd(t.Context(), "app:dead", redis.Z{Score: float64(i), Member: member}).Err())
 	}
 	r.kill(1, redisjob.Request{}) // a worker with no retention leaves them
 
 	serve(r, redisjob.WorkerConfig{DeadRetention: time.Hour}, succeed)
-	r.untilCensus(census{Dead: 31})
+	r.untilCensus(census{Dead: 70 + 31})
 	stats, err := r.inspector.Stats(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, 70, stats.Trimmed)

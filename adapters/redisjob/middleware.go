@@ -52,43 +52,23 @@ func errorAttr(err error, encrypted bool) slog.Attr {
 	return slog.Any("error", err)
 }
 
-// shield returns listeners whose panics are logged and change nothing. For an
-// encrypted job they get errors without text, since listeners feed logs and traces.
 func shield(listeners []retry.Listener, logger *slog.Logger, encrypted bool) []retry.Listener {
-	if encrypted {
-		listeners = delivery.Concealing(listeners)
-	}
-	protect := func(ctx context.Context, e retry.Event, hook func(context.Context, retry.Event)) {
-		guard(ctx, logger, "listener", encrypted, func() { hook(ctx, e) })
-	}
-	wrap := func(hook func(context.Context, retry.Event)) func(context.Context, retry.Event) {
-		if hook == nil {
-			return nil
-		}
-		return func(ctx context.Context, e retry.Event) { protect(ctx, e, hook) }
-	}
-	shielded := make([]retry.Listener, len(listeners))
-	for i, l := range listeners {
-		shielded[i] = retry.Listener{OnError: wrap(l.OnError), OnSuccess: wrap(l.OnSuccess), OnClose: wrap(l.OnClose)}
-		if l.OnOpen != nil {
-			shielded[i].OnOpen = func(ctx context.Context, e retry.Event) (veto error) {
-				protect(ctx, e, func(ctx context.Context, e retry.Event) { veto = l.OnOpen(ctx, e) })
-				return veto
-			}
-		}
-	}
-	return shielded
+	return delivery.Shield(listeners, encrypted, func(ctx context.Context, err error) { logPanic(ctx, logger, "listener", encrypted, err) })
 }
 
 // guard calls a user's function, and logs a panic instead of passing it on.
 func guard(ctx context.Context, logger *slog.Logger, what string, encrypted bool, f func()) {
 	if err := delivery.Protect(func() error { f(); return nil }); err != nil {
-		logger.LogAttrs(ctx, slog.LevelError, "redisjob: "+what+" panicked", errorAttr(err, encrypted), stackAttr(err, encrypted))
+		logPanic(ctx, logger, what, encrypted, err)
 	}
 }
 
+func logPanic(ctx context.Context, logger *slog.Logger, what string, encrypted bool, err error) {
+	logger.LogAttrs(ctx, slog.LevelError, "redisjob: "+what+" panicked", errorAttr(err, encrypted), stackAttr(err, encrypted))
+}
+
 func stackOf(err error) string {
-	if p, ok := errors.AsType[*delivery.Panic](err); ok {
+	if p, ok := errors.AsType[*retry.PanicError](err); ok {
 		return p.Stack
 	}
 	return ""

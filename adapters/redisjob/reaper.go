@@ -14,6 +14,7 @@ import (
 func (s *shift) maintain(ctx context.Context, p *store.Partition) {
 	var watch store.Watch
 	var checked time.Time
+	untrimmed := store.Span{Oldest: "-inf"}
 	for {
 		round, cancel := context.WithTimeout(ctx, s.callTimeout())
 		err := s.reap(round, p, &watch)
@@ -25,7 +26,7 @@ func (s *shift) maintain(ctx context.Context, p *store.Partition) {
 			err = s.store.Reassert(round)
 		}
 		if err == nil && s.config.DeadRetention > 0 {
-			err = s.trim(round, p)
+			err = s.trim(round, p, &untrimmed)
 		}
 		cancel()
 		s.logMaintenance(ctx, err)
@@ -110,27 +111,32 @@ func (s *shift) blame(ended store.Ended, claim store.Claim) (*format.Death, stor
 	return nil, store.Outcome{Token: claim.Token, Kind: store.Front, Entry: entry}
 }
 
-// trim deletes dead jobs that are past their retention, for half a beat at most
-// so that reaping goes on.
-func (s *shift) trim(ctx context.Context, p *store.Partition) error {
+// trim deletes the dead jobs of the worker's queues that are past their retention,
+// for half a beat at most so that reaping goes on. It moves span past what it has
+// seen, so the jobs of other queues are read only once.
+func (s *shift) trim(ctx context.Context, p *store.Partition, span *store.Span) error {
 	now, err := p.Now(ctx)
 	if err != nil {
 		return err
 	}
-	limit := store.Bound(store.Score(now.Add(-s.config.DeadRetention)), false)
+	span.Newest = store.Bound(store.Score(now.Add(-s.config.DeadRetention)), false)
 	for start := time.Now(); time.Since(start) < s.beat()/2; {
-		graves, err := p.Graves(ctx, store.Span{Oldest: "-inf", Newest: limit})
+		graves, err := p.Graves(ctx, *span)
 		if err != nil || len(graves) == 0 {
 			return err
 		}
-		batch := make([]*store.Exhumation, len(graves))
-		for i, grave := range graves {
-			death, _ := format.DecodeDeath(grave.Member)
-			batch[i] = &store.Exhumation{Grave: grave, ID: death.ID}
+		var batch []*store.Exhumation
+		for _, grave := range graves {
+			if death, _ := format.DecodeDeath(grave.Member); s.config.Queues[death.Queue] > 0 {
+				batch = append(batch, &store.Exhumation{Grave: grave, ID: death.ID})
+			}
 		}
-		if err := p.Exhume(ctx, store.Trim, batch); err != nil {
-			return err
+		if len(batch) > 0 {
+			if err := p.Exhume(ctx, store.Trim, batch); err != nil {
+				return err
+			}
 		}
+		*span = span.Past(graves[len(graves)-1])
 	}
 	return nil
 }

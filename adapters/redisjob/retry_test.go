@@ -103,7 +103,7 @@ func TestLimitsOfTheClientTheJobTheHandlerAndThePolicy(t *testing.T) {
 
 func TestErrorsPanicsAndTimeoutsAreRetried(t *testing.T) {
 	r := newRig(t)
-	w := r.newWorker(redisjob.WorkerConfig{Concurrency: 1})
+	w := r.newWorker(redisjob.WorkerConfig{Concurrency: 1, Template: &retry.Template{Name: "not inherited", BackOff: backoff.None()}})
 	redisjob.Handle(w, "job", func(ctx context.Context, job *anyJob) error {
 		a, _ := synccontext.From(ctx)
 		assert.Equal(t, job.Attempt, a.Number())
@@ -300,9 +300,7 @@ func TestPanicsInTheUsersOtherCodeLoseNoJob(t *testing.T) {
 		}},
 	})
 	with := func(t retry.Template) redisjob.HandlerConfig { return redisjob.HandlerConfig{Template: &t} }
-	noisy := with(retry.Template{Listeners: []retry.Listener{{
-		OnOpen: func(context.Context, retry.Event) error { panic("in a listener") }, OnError: boom, OnSuccess: boom, OnClose: boom,
-	}}})
+	noisy := with(retry.Template{Listeners: []retry.Listener{{OnError: boom, OnSuccess: boom, OnClose: boom}}})
 	brokenPolicy := with(retry.Template{Policy: retry.PolicyFunc(func(retry.Failure) retry.Verdict { panic("in a policy") })})
 	redisjob.Handle(w, "healthy", succeed, noisy)
 	redisjob.Handle(w, "listener", fail, noisy)

@@ -84,7 +84,7 @@ func (t *task) open() bool {
 	var err error
 	switch t.args, err = job.OpenArgs(t.config.Keyring); {
 	case errors.Is(err, keyring.ErrUnknownKey):
-		t.strand(Undecryptable, err)
+		t.strand(UnknownKey, err)
 		return false
 	case errors.Is(err, retry.ErrUnknownVersion):
 		t.strand(UnknownVersion, err)

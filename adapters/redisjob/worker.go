@@ -51,8 +51,8 @@ type WorkerConfig struct {
 	// StrandedTimeout is how long a job is put off because its type, key or
 	// format version is unknown, before it dies. The default is 24 hours.
 	StrandedTimeout time.Duration
-	// DeadRetention, if positive, deletes dead jobs after that long, and counts
-	// them in [Stats.Trimmed]. By default they are kept.
+	// DeadRetention, if positive, deletes the dead jobs of this worker's Queues
+	// after that long, and counts them in [Stats.Trimmed]. By default they are kept.
 	DeadRetention time.Duration
 	// MaxArgsBytes is the limit on arguments that a handler has changed. Above
 	// it the job keeps its earlier ones. The default is 1 MiB.
@@ -93,7 +93,7 @@ func NewWorker(rdb redis.UniversalClient, config WorkerConfig) (*Worker, error) 
 	c.GracePeriod, c.Lease = cmp.Or(c.GracePeriod, 20*time.Second), cmp.Or(c.Lease, 15*time.Second)
 	c.StrandedTimeout, c.MaxArgsBytes = cmp.Or(c.StrandedTimeout, 24*time.Hour), cmp.Or(c.MaxArgsBytes, defaultMaxArgsBytes)
 	c.Logger, c.Middleware = cmp.Or(c.Logger, slog.Default()), slices.Clone(c.Middleware)
-	if len(c.Queues) == 0 {
+	if c.Queues = maps.Clone(c.Queues); len(c.Queues) == 0 {
 		c.Queues = map[string]int{defaultQueue: 1}
 	}
 	s, err := store.New(rdb, c.Namespace, c.Partitions)

@@ -184,7 +184,7 @@ func TestAJobThatCannotRunHereWaitsForADeploy(t *testing.T) {
 		return nil
 	})
 	r.untilLogged("reason=unhandled")
-	r.untilLogged("reason=undecryptable")
+	r.untilLogged("reason=unknown_key")
 	require.NoError(t, stop())
 
 	attempts := make(chan int, 2)
@@ -201,7 +201,7 @@ func TestAJobThatCanRunNowhereDiesIntact(t *testing.T) {
 	r := newRig(t)
 	r.client = r.newClient(redisjob.ClientConfig{Keyring: keys(t, newKey)})
 	r.enqueue(redisjob.Request{ID: "unhandled", Type: "new", UniqueKey: "u"})
-	r.enqueue(redisjob.Request{ID: "undecryptable", Encrypt: true})
+	r.enqueue(redisjob.Request{ID: "unknown_key", Encrypt: true})
 	r.push(`{"v":2, "id":"unknown_version","type":"job","state":[],"enqueued":"long ago"}`)
 	entries := r.queued()
 

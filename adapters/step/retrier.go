@@ -27,9 +27,9 @@ type retrier struct {
 
 func newRetrier(ctx context.Context, template *retry.Template, skip classifier.Classifier, retried *int64) *retrier {
 	r := &retrier{skip: skip, retried: retried}
-	_, hurried := ctx.Deadline() // otherwise the time limit was the policy's own
+	_, hurried := ctx.Deadline() // any other is the operation's own
 	r.cutShort = classifier.Any(classifier.Is(circuitbreaker.ErrOpen), classifier.Func(func(e *retry.Error) bool {
-		return e.Reason == retry.BudgetSpent || e.Reason == retry.Deadline && hurried
+		return e.Reason == retry.BudgetSpent || hurried && marker.Hurried(e)
 	}))
 	if template != nil {
 		r.template = *template

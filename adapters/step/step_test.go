@@ -300,6 +300,18 @@ func TestSkipping(t *testing.T) {
 	})
 }
 
+func TestARulesTimeLimitSkipsAnItemAlsoUnderADistantDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		st := (&store{bad: []int{2}}).step(3, 1)
+		st.Template = &retry.Template{Policy: policy.ByError(policy.Rule{Name: "bad", Match: classifier.Is(errBad), Policy: policy.Timeout(time.Second)})}
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		result, err := st.Run(ctx)
+		require.NoError(t, err)
+		assert.Equal(t, []int64{2, 1}, []int64{result.Written, result.Skipped})
+	})
+}
+
 func TestAnUnknownCommit(t *testing.T) {
 	unknown := step.CommitUnknown(errors.Join(errLost, errBad)) // skippable, were it certain
 	run(t, "that landed is not repeated", func(t *testing.T) {

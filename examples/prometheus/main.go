@@ -101,7 +101,7 @@ func runDoomedJob(ctx context.Context, rdb *redis.Client, telemetry *otellistene
 		Template: &retry.Template{Listeners: []retry.Listener{telemetry.Listener()}},
 		Extract:  otellistener.Extract,
 		OnDeath: func(ctx context.Context, job redisjob.Dead) {
-			telemetry.RecordDeath(ctx, job.Queue, job.Reason)
+			telemetry.RecordDeath(ctx, otellistener.Death{Queue: job.Queue, Reason: job.Reason})
 			stop()
 		},
 		Logger: slog.New(slog.DiscardHandler),

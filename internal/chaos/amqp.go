@@ -13,6 +13,7 @@ import (
 	"github.com/retry/retry/adapters/amqpconn"
 	"github.com/retry/retry/adapters/amqpretry"
 	"github.com/retry/retry/internal/amqptest"
+	"github.com/retry/retry/internal/engine"
 )
 
 const (
@@ -45,7 +46,7 @@ func (t *amqpTarget) start(ctx context.Context) (addr, dir string, err error) {
 		return "", "", err
 	}
 	// RabbitMQ 3.10 may not recover a quorum queue that was declared just before a kill.
-	pause(ctx, 3*time.Second)
+	engine.Sleep(ctx, 3*time.Second)
 	t.inspector, err = amqpretry.NewInspector(conn, amqpretry.InspectorConfig{Topology: topology, Queues: []string{queue}})
 	return t.broker.Addr, t.broker.Dir, err
 }

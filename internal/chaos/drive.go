@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/retry/retry"
+	"github.com/retry/retry/internal/engine"
 	"github.com/retry/retry/internal/testproxy"
 )
 
@@ -138,7 +139,7 @@ func (r *run) storm(ctx context.Context, searchFiles func() error) error {
 func (r *run) produce(ctx context.Context, next *atomic.Int64) {
 	for item := int(next.Add(1) - 1); item < r.items && ctx.Err() == nil; item = int(next.Add(1) - 1) {
 		for ctx.Err() == nil && (int64(item) >= r.allowed.Load() || r.target.send(ctx, item, r.payload(item), r.script(item).encrypted) != nil) {
-			pause(ctx, 20*time.Millisecond)
+			engine.Sleep(ctx, 20*time.Millisecond)
 		}
 		r.accepted.Add(1)
 	}
@@ -147,7 +148,7 @@ func (r *run) produce(ctx context.Context, next *atomic.Int64) {
 // awaitProgress waits until n items have run. Lost ones never will, so it also
 // ends when none has for a long time.
 func (r *run) awaitProgress(ctx context.Context, n int) {
-	for seen, since := -1, time.Now(); seen < n && ctx.Err() == nil && time.Since(since) < 5*r.target.silence(); pause(ctx, time.Millisecond) {
+	for seen, since := -1, time.Now(); seen < n && ctx.Err() == nil && time.Since(since) < 5*r.target.silence(); engine.Sleep(ctx, time.Millisecond) {
 		if now := r.ledger.progress(); now > seen {
 			seen, since = now, time.Now()
 		}
@@ -167,7 +168,7 @@ func (r *run) inject(ctx context.Context, kind string, worker int, background *s
 		// Both fail only for a worker that a poisonous item has just killed.
 		_ = p.Freeze()
 		background.Go(func() {
-			pause(ctx, r.target.silence())
+			engine.Sleep(ctx, r.target.silence())
 			_ = p.Thaw()
 		})
 	case cut:
@@ -183,7 +184,7 @@ func (r *run) inject(ctx context.Context, kind string, worker int, background *s
 // awaitQuiet waits until the server has had nothing pending for so long that
 // no delivery can still be on its way back from a worker.
 func (r *run) awaitQuiet(ctx context.Context) error {
-	for since := time.Now(); time.Since(since) < r.target.silence()+time.Second; pause(ctx, 100*time.Millisecond) {
+	for since := time.Now(); time.Since(since) < r.target.silence()+time.Second; engine.Sleep(ctx, 100*time.Millisecond) {
 		pending, err := r.target.pending(ctx)
 		if ctx.Err() != nil {
 			return fmt.Errorf("%d items were accepted, and %d have run: %w", r.accepted.Load(), r.ledger.progress(), errors.Join(context.Cause(ctx), err))

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/retry/retry/internal/engine"
 	"github.com/retry/retry/internal/redistest"
 )
 
@@ -27,7 +28,7 @@ func (f *fleet) start(ctx context.Context, addr string, l *ledger, fail context.
 				if err := f.runOne(ctx, i, addr, l); err != nil {
 					fail(err)
 				}
-				pause(ctx, 50*time.Millisecond)
+				engine.Sleep(ctx, 50*time.Millisecond)
 			}
 		})
 	}
@@ -58,11 +59,4 @@ func (f *fleet) runOne(ctx context.Context, i int, addr string, l *ledger) error
 		f.exits.Add(1)
 	}
 	return nil
-}
-
-func pause(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -25,7 +25,7 @@ type amqpStore struct {
 	conn      *amqpconn.Conn
 	inspector *amqpretry.Inspector
 	queues    []string
-	decrypt   bool
+	keys      *keyring.Keyring // nil unless letters are to be decrypted
 }
 
 func (f *amqpFlags) openAMQP(ctx context.Context, url string, queues []string, keys *keyring.Keyring) (*amqpStore, error) {
@@ -41,10 +41,10 @@ func (f *amqpFlags) openAMQP(ctx context.Context, url string, queues []string, k
 	if err != nil {
 		return nil, fmt.Errorf("connecting to RabbitMQ: %w", err)
 	}
-	s := &amqpStore{conn: conn, queues: queues, decrypt: keys != nil}
+	s := &amqpStore{conn: conn, queues: queues, keys: keys}
 	s.inspector, err = amqpretry.NewInspector(conn, amqpretry.InspectorConfig{
 		Topology: amqpretry.Topology{RetryExchange: f.RetryExchange, RetryQueuePrefix: f.RetryQueuePrefix, Levels: f.Levels},
-		Queues:   queues, Keyring: keys,
+		Queues:   queues,
 	})
 	if err != nil {
 		s.close()
@@ -132,9 +132,9 @@ func (s *amqpStore) get(ctx context.Context, id string) (letter, error) {
 func (s *amqpStore) letter(m amqpretry.Dead) letter {
 	readable := !m.Encrypted
 	var undecrypted error
-	if s.decrypt {
+	if s.keys != nil {
 		var plain amqpretry.Dead
-		if plain, undecrypted = s.inspector.Decrypt(m); undecrypted == nil {
+		if plain, undecrypted = m.Decrypt(s.keys); undecrypted == nil {
 			m, readable = plain, true
 		}
 	}

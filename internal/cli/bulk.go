@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,7 +14,7 @@ import (
 type selection struct {
 	IDs    []string `arg:"" optional:"" name:"id" help:"The ids."`
 	All    bool     `help:"Select everything. Needed if there is no id and no filter."`
-	Limit  int      `help:"Stop after this many."`
+	Limit  *int     `help:"Stop after this many."`
 	DryRun bool     `help:"Count them, and change nothing."`
 	filterFlags
 	storeFlags
@@ -21,12 +22,15 @@ type selection struct {
 
 // change runs do on the selection and reports its count, also if it fails.
 func (c *selection) change(ctx context.Context, t *terminal, verb, past string, do func(store, filter) (int, error)) error {
-	f, err := c.filter(c.IDs, c.Limit)
+	f, err := c.filter(c.IDs)
+	if c.Limit != nil { // a computed limit of 0 must not mean no limit
+		f.limit, err = *c.Limit, cmp.Or(err, within("limit", *c.Limit, 1, maxLimit))
+	}
 	if err != nil {
 		return err
 	}
-	// An unset shell variable must not turn a few into all.
-	if !c.All && len(c.IDs) == 0 && c.filterFlags == (filterFlags{}) {
+	// An unset shell variable must not turn a few into all. --parked only says where to look.
+	if !c.All && len(c.IDs) == 0 && c.filterFlags == (filterFlags{Parked: c.Parked}) {
 		return usagef("give ids, a filter, or --all")
 	}
 	return c.with(ctx, nil, func(s store) error {
@@ -34,7 +38,7 @@ func (c *selection) change(ctx context.Context, t *terminal, verb, past string, 
 		if n == 0 && err != nil {
 			return err
 		}
-		if n < len(c.IDs) && err == nil && c.Limit == 0 {
+		if n < len(c.IDs) && err == nil && c.Limit == nil {
 			err = fmt.Errorf("found %d of the %d ids", n, len(c.IDs))
 		}
 		if c.DryRun {

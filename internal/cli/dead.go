@@ -27,16 +27,16 @@ type filterFlags struct {
 
 const maxLimit = 1_000_000_000
 
-func (f *filterFlags) filter(ids []string, limit int) (filter, error) {
+func (f *filterFlags) filter(ids []string) (filter, error) {
 	before, beforeErr := moment("before", f.Before)
 	after, afterErr := moment("after", f.After)
 	selected := filter{
-		jobType: f.Type, batch: f.Batch, reason: retry.Reason(f.Reason), before: before, after: after, parked: f.Parked, limit: limit,
+		jobType: f.Type, batch: f.Batch, reason: retry.Reason(f.Reason), before: before, after: after, parked: f.Parked,
 	}
 	if len(ids) > 0 {
 		selected.ids = ids
 	}
-	return selected, cmp.Or(beforeErr, afterErr, within("limit", limit, 0, maxLimit))
+	return selected, cmp.Or(beforeErr, afterErr)
 }
 
 func moment(flag, text string) (time.Time, error) {
@@ -85,12 +85,12 @@ Examples:
 }
 
 func (c *deadListCommand) Run(ctx context.Context, t *terminal) error {
-	f, err := c.filter(nil, c.Limit)
+	f, err := c.filter(nil)
 	keys, keysErr := c.keysIfAsked()
 	if err := cmp.Or(within("limit", c.Limit, 1, 100_000), err, keysErr); err != nil {
 		return err
 	}
-	f.newest = c.Newest
+	f.limit, f.newest = c.Limit, c.Newest
 	return c.with(ctx, keys, func(s store) error {
 		letters, more, err := s.list(ctx, f)
 		if err != nil {

@@ -186,6 +186,10 @@ func TestABulkDeleteAsksAndDeletesOnlyWhatItCounted(t *testing.T) {
 			assert.Equal(t, 1, r.status)
 			assert.Contains(t, r.err, "Delete 3 for good?")
 		}
+		for _, slip := range []string{"--all --limit 0", "--parked"} {
+			assert.Equal(t, 2, run(t, "dead delete --yes "+slip+m.flags).status, slip)
+		}
+		assert.Equal(t, "Would delete 2.\n", ok(t, "dead delete --all --dry-run --limit 2"+m.flags))
 		assert.Equal(t, "Would delete 3.\n", ok(t, "dead delete --all --dry-run"+m.flags))
 		assert.Equal(t, "Deleted 1.\n", ok(t, "dead delete a"+m.flags))
 

@@ -27,7 +27,7 @@ type redisStore struct {
 	inspector *redisjob.Inspector
 	namespace string
 	queues    []string
-	decrypt   bool
+	keys      *keyring.Keyring // nil unless letters are to be decrypted
 }
 
 // The client's log repeats what its errors say.
@@ -40,7 +40,7 @@ func (f *redisFlags) openRedis(ctx context.Context, url string, queues []string,
 		// The parser's own error would quote the password.
 		return nil, usagef("the Redis URL is not valid; write redis://user:password@host:port/db, with the password percent-encoded")
 	}
-	s := &redisStore{rdb: rdb, namespace: f.Namespace, queues: queues, decrypt: keys != nil}
+	s := &redisStore{rdb: rdb, namespace: f.Namespace, queues: queues, keys: keys}
 	var err error
 	if s.inspector, err = redisjob.NewInspector(rdb, redisjob.InspectorConfig{Namespace: f.Namespace, Keyring: keys}); err != nil {
 		s.close()
@@ -176,8 +176,8 @@ func (s *redisStore) get(ctx context.Context, id string) (letter, error) {
 
 func (s *redisStore) letter(job redisjob.Dead) letter {
 	var undecrypted error
-	if s.decrypt {
-		job, undecrypted = s.inspector.Decrypt(job)
+	if s.keys != nil {
+		job, undecrypted = job.Decrypt(s.keys)
 	}
 	l := letter{
 		ID: job.ID, Queue: job.Queue, Type: job.Type, Reason: job.Reason, Attempts: job.Attempts, DiedAt: job.DiedAt.UTC(),

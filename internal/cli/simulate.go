@@ -65,7 +65,7 @@ type outageCommand struct {
 
 	Capacity    float64       `group:"Server" default:"1000" help:"Requests a second that it can serve."`
 	ServiceTime time.Duration `group:"Server" default:"20ms" help:"The mean time to serve one."`
-	Queue       int           `group:"Server" default:"3000" help:"Requests that can wait. More are rejected."`
+	QueueSize   int           `group:"Server" default:"3000" help:"Requests that can wait. More are rejected."`
 	FailureRate float64       `group:"Server" default:"0.01" help:"The share that fails at any time."`
 	OutageStart time.Duration `group:"Server" default:"20s" help:"When the outage starts."`
 	Outage      time.Duration `group:"Server" default:"10s" help:"How long it lasts."`
@@ -90,7 +90,7 @@ func (c *outageCommand) validate() error {
 		within("duration", c.Duration, time.Second, 30*day), within("rate", c.Rate, 0.001, 1e7),
 		within("clients", c.Clients, 1, 100_000), within("client-timeout", c.ClientTimeout, time.Millisecond, day),
 		within("layers", c.Layers, 1, 10), within("capacity", c.Capacity, 0.001, 1e7),
-		within("service-time", c.ServiceTime, time.Microsecond, time.Minute), within("queue", c.Queue, 0, 10_000_000),
+		within("service-time", c.ServiceTime, time.Microsecond, time.Minute), within("queue-size", c.QueueSize, 0, 10_000_000),
 		within("failure-rate", c.FailureRate, 0, 1), within("outage-start", c.OutageStart, 0, c.Duration),
 		within("outage", c.Outage, 0, c.Duration-c.OutageStart),
 	); err != nil {
@@ -112,7 +112,7 @@ func (c *outageCommand) Run(ctx context.Context, t *terminal) error {
 	}
 	o := &sim.Outage{
 		Seed: c.Seed, Duration: c.Duration, Rate: c.Rate, Clients: c.Clients, Layers: c.Layers, ClientTimeout: c.ClientTimeout,
-		Capacity: c.Capacity, ServiceTime: c.ServiceTime, Queue: c.Queue, FailureRate: c.FailureRate,
+		Capacity: c.Capacity, ServiceTime: c.ServiceTime, Queue: c.QueueSize, FailureRate: c.FailureRate,
 		Start: c.OutageStart, Length: c.Outage, FailFast: c.FailFast,
 	}
 	orElse := func(ms *float64, none string) string {

@@ -3,29 +3,21 @@ package delivery
 
 import (
 	"errors"
-	"fmt"
 	"runtime/debug"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/retry/retry"
 )
 
 // ErrUnselected is the error for bulk work whose filter may be a slip.
 var ErrUnselected = errors.New("the filter has no IDs; set All to take everything that it selects")
 
-// Panic is the error for a handler that panicked. It does not wrap the value,
-// so a panic is retried even if the value is a permanent error.
-type Panic struct {
-	Value any
-	Stack string
-}
-
-func (p *Panic) Error() string { return fmt.Sprintf("panic: %v", p.Value) }
-
-// Protect calls f and turns a panic into a [*Panic].
+// Protect calls f and turns a panic into a [*retry.PanicError].
 func Protect(f func() error) (err error) {
 	defer func() {
 		if value := recover(); value != nil {
-			err = &Panic{Value: value, Stack: string(debug.Stack())}
+			err = &retry.PanicError{Value: value, Stack: string(debug.Stack())}
 		}
 	}()
 	return f()

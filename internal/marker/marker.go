@@ -57,14 +57,21 @@ func Halt(kind Kind, err error) error {
 // all the markers below it, whose waits that template may have served already.
 // The zero Summary, in an error that was built by hand, leaves them to speak.
 type Summary struct {
-	mark Mark
-	set  bool
+	mark    Mark
+	set     bool
+	hurried bool
 }
 
-// Summarize returns a Summary that reads as m.
-func Summarize(m Mark) Summary { return Summary{m, true} }
+// Summarize returns a Summary that reads as m. hurried is for [Hurried].
+func Summarize(m Mark, hurried bool) Summary { return Summary{m, true, hurried} }
 
-func (s *Summary) summary() (Mark, bool) { return s.mark, s.set }
+func (s *Summary) summary() Summary { return *s }
+
+type summarized interface{ summary() Summary }
+
+// Hurried reports whether a template gave up because of its context's deadline,
+// and not a limit of its policy.
+func Hurried(gaveUp summarized) bool { return gaveUp.summary().hurried }
 
 // Of returns the mark that decides for err: the outermost one, and among
 // joined errors Permanent, then the longest wait.
@@ -74,10 +81,8 @@ func Of(err error) Mark {
 		case *Error:
 			return e.Mark
 		case interface{ Unwrap() []error }:
-			if s, ok := e.(interface{ summary() (Mark, bool) }); ok {
-				if m, set := s.summary(); set {
-					return m
-				}
+			if s, ok := e.(summarized); ok && s.summary().set {
+				return s.summary().mark
 			}
 			return strongest(e.Unwrap())
 		case interface{ As(any) bool }:

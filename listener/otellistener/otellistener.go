@@ -108,6 +108,8 @@ func (t *Telemetry) failed(ctx context.Context, e retry.Event) {
 	}
 	if d.State.Snoozed {
 		outcome = "snooze"
+	} else if _, panicked := errors.AsType[*retry.PanicError](e.Err); panicked {
+		outcome = "panic"
 	}
 	template := t.template(e)
 	t.attempts.Add(ctx, 1, metric.WithAttributes(template, outcomeKey.String(outcome)))

@@ -75,7 +75,7 @@ func TestMetricsFollowATemplateAndItsBreaker(t *testing.T) {
 		s := newSDK(t, 0)
 		b := circuitbreaker.New(circuitbreaker.Config{Name: "db", Failures: 3, OnChange: s.OnBreakerChange})
 		tmpl := &retry.Template{Name: "x", Policy: b.Policy(policy.Simple(2)), BackOff: backoff.Fixed(time.Second), Listeners: []retry.Listener{s.Listener()}}
-		require.NoError(t, tmpl.Execute(t.Context(), script.Of(retry.Snooze(time.Minute), errSecret).Run))
+		require.NoError(t, tmpl.Execute(t.Context(), script.Of(retry.Snooze(time.Minute), &retry.PanicError{}).Run))
 		require.Error(t, tmpl.Execute(t.Context(), script.Loop(errSecret).Run))
 		require.Panics(t, func() { _ = tmpl.Execute(t.Context(), func(context.Context) error { panic("boom") }) })
 		require.Error(t, tmpl.Execute(t.Context(), script.Of().Run))
@@ -83,9 +83,9 @@ func TestMetricsFollowATemplateAndItsBreaker(t *testing.T) {
 
 		assert.Equal(t, map[string]float64{
 			"retry.attempts outcome=success,template=x":          1,
-			"retry.attempts outcome=failure,template=x":          3,
+			"retry.attempts outcome=failure,template=x":          2,
 			"retry.attempts outcome=snooze,template=x":           1,
-			"retry.attempts outcome=panic,template=x":            1,
+			"retry.attempts outcome=panic,template=x":            2,
 			"retry.wait template=x":                              62,
 			"retry.give_ups reason=exhausted,template=x":         1,
 			"retry.give_ups reason=breaker_open,template=x":      1,
@@ -105,7 +105,7 @@ func TestLabelsAreBoundedAndNothingGoesUncounted(t *testing.T) {
 		name := fmt.Sprint("n\xff", i)
 		require.NoError(t, (&retry.Template{Name: name, Listeners: []retry.Listener{s.Listener()}}).Execute(t.Context(), script.Of().Run))
 		s.OnBreakerChange(circuitbreaker.Change{Name: name, To: circuitbreaker.Open})
-		s.RecordDeath(t.Context(), name, retry.Reason(name))
+		s.RecordDeath(t.Context(), otellistener.Death{Queue: name, Reason: retry.Reason(name)})
 		depths = append(depths, otellistener.Depth{Queue: name, Ready: 1, Scheduled: 2, Dead: 3})
 	}
 	registration, err := s.ObserveQueues(func(context.Context) ([]otellistener.Depth, error) { return depths, nil })

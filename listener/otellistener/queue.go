@@ -9,9 +9,17 @@ import (
 	"github.com/retry/retry"
 )
 
+// A Death is a job or message that became a dead letter.
+type Death struct {
+	// Queue is its queue.
+	Queue string
+	// Reason says why it died.
+	Reason retry.Reason
+}
+
 // RecordDeath counts a dead letter. Call it from a queue adapter's OnDeath.
-func (t *Telemetry) RecordDeath(ctx context.Context, queue string, reason retry.Reason) {
-	t.deaths.Add(ctx, 1, metric.WithAttributes(queueKey.String(t.queues.label(queue)), t.reason(reason)))
+func (t *Telemetry) RecordDeath(ctx context.Context, d Death) {
+	t.deaths.Add(ctx, 1, metric.WithAttributes(queueKey.String(t.queues.label(d.Queue)), t.reason(d.Reason)))
 }
 
 // Depth is how much work a queue holds.

@@ -35,13 +35,16 @@ func (t *Telemetry) addEvent(ctx context.Context, e retry.Event, outcome string)
 	if !span.IsRecording() {
 		return
 	}
-	span.AddEvent("retry", trace.WithAttributes(
+	attributes := []attribute.KeyValue{
 		attribute.String("retry.template", e.Name),
 		attribute.Int("retry.attempt", e.Attempt),
 		attribute.String("retry.outcome", outcome),
 		attribute.Float64("retry.wait", e.Decision.Wait.Seconds()),
-		attribute.String("error.type", rootType(e.Err)),
-	))
+	}
+	if !e.Decision.State.Snoozed {
+		attributes = append(attributes, attribute.String("error.type", rootType(e.Err)))
+	}
+	span.AddEvent("retry", trace.WithAttributes(attributes...))
 }
 
 // rootType names the innermost error of a chain. Its text could hold secrets.
