@@ -363,6 +363,7 @@ func stalledBody(w http.ResponseWriter, req *http.Request) {
 	status(503)(w, req)
 	w.(http.Flusher).Flush()
 	stall(w, req)
+	panic(http.ErrAbortHandler) // returning would end the body, and a client that is closing could still read that
 }
 
 func TestDrainingIsBounded(t *testing.T) {
