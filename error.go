@@ -38,6 +38,8 @@ const (
 // Error is what a template returns when it gives up. [errors.Is] and
 // [errors.As] reach both Err and Cause.
 type Error struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Name is the template's name.
 	Name string
 	// Reason says why it gave up.

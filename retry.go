@@ -22,6 +22,8 @@ import (
 // another should pass its Failure on, changed or not, rather than make a new
 // one: it carries the template's bookkeeping.
 type Failure struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Err is what the operation returned.
 	Err error
 	// Attempt is the number of the attempt that failed, counting from 1.

@@ -41,6 +41,8 @@ const (
 
 // A Change is a breaker's move from one state to another.
 type Change struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Name is the breaker's Config.Name.
 	Name string
 	// From and To are the states before and after.

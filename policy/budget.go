@@ -15,6 +15,8 @@ import (
 
 // BudgetConfig sizes a [Budget]. Zero fields take their defaults.
 type BudgetConfig struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Ratio is the share of a retry that each first attempt earns. The
 	// default, 0.1, lets retries add a tenth to the load.
 	Ratio float64

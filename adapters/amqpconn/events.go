@@ -44,6 +44,8 @@ const (
 
 // An Event is a loss or a recovery.
 type Event struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Kind says what happened.
 	Kind EventKind
 	// Name is the queue or exchange concerned, if there is one.
@@ -56,6 +58,8 @@ type Event struct {
 
 // Health is the state of a [Conn] at one moment.
 type Health struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Connected is set if the connection, and the one for publishing if it is
 	// in use, are open and restored.
 	Connected bool

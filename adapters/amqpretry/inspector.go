@@ -68,6 +68,8 @@ type Stats struct {
 
 // QueueStats counts one work queue's messages.
 type QueueStats struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Name is the work queue's name.
 	Name string
 	// Ready counts the messages that are waiting for a consumer.

@@ -16,6 +16,8 @@ import (
 // A StatusError stands for a response, in policies, listeners and the errors
 // of [Check].
 type StatusError struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Method and Host name the request.
 	Method, Host string
 	// StatusCode is the response's.

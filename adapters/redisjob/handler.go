@@ -28,6 +28,8 @@ type Job[T any] struct {
 
 // Info describes one run of a job. Changing it has no effect.
 type Info struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// ID, Type, Queue and UniqueKey are those of the [Request].
 	ID, Type, Queue, UniqueKey string
 	// BatchID is the id of the job's [Batch], if it came in one.
@@ -43,6 +45,8 @@ type Info struct {
 
 // HandlerConfig sets up one job type. The zero value works.
 type HandlerConfig struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Template decides the retries. Each field that it leaves unset comes from
 	// the worker's template, so its own Listeners replace the worker's. Only Name
 	// is not inherited: its default is the job type.

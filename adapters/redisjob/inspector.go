@@ -17,6 +17,8 @@ import (
 
 // InspectorConfig sets up an [Inspector]. The zero value works.
 type InspectorConfig struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Namespace is as in [ClientConfig]. Its partitions are read from Redis.
 	Namespace string
 	// Keyring is needed by [Inspector.Reencrypt] only.
@@ -56,6 +58,8 @@ type Stats struct {
 
 // QueueStats is the sizes of one queue.
 type QueueStats struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Name is the queue's name.
 	Name string
 	// Ready counts the jobs that could run now, Scheduled those that wait for

@@ -17,6 +17,8 @@ import (
 // UniqueKey have at most 512 bytes of UTF-8 and no control characters, and are
 // never encrypted.
 type Request struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Type picks the handler.
 	Type string
 	// Args is stored as JSON. A [json.RawMessage] keeps its exact bytes.

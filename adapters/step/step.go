@@ -69,6 +69,8 @@ type Counts struct {
 
 // Result is how far a step got.
 type Result struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	Counts
 	// Checkpoint is the last one committed, from which a restart resumes.
 	Checkpoint Checkpoint

@@ -23,6 +23,8 @@ import (
 
 // Config says where telemetry goes. The zero value uses the global providers.
 type Config struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// MeterProvider makes the instruments.
 	MeterProvider metric.MeterProvider
 	// TracerProvider makes a span for a retry in a queue, where the trace's

@@ -11,6 +11,8 @@ import (
 
 // A Death is a job or message that became a dead letter.
 type Death struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Queue is its queue.
 	Queue string
 	// Reason says why it died.
@@ -24,6 +26,8 @@ func (t *Telemetry) RecordDeath(ctx context.Context, d Death) {
 
 // Depth is how much work a queue holds.
 type Depth struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Queue is its name. Work that an adapter counts for all queues together
 	// can go under the empty name.
 	Queue string
