@@ -3,7 +3,6 @@ package retry_test
 import (
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"math"
 	"os"
@@ -17,15 +16,11 @@ import (
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/classifier"
+	"github.com/retry/retry/internal/proptest"
 	"github.com/retry/retry/policy"
 )
 
-// The seed is fixed so that a run is repeatable; -rapid.seed tries others.
-func init() {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "500"), flag.Set("rapid.nofailfile", "true")); err != nil {
-		panic(err)
-	}
-}
+func init() { proptest.Seed(500) }
 
 func TestStateVersion1StillLoads(t *testing.T) {
 	golden, err := os.ReadFile("testdata/state-v1.json")

@@ -2,7 +2,6 @@ package backoff_test
 
 import (
 	"errors"
-	"flag"
 	"math"
 	"slices"
 	"testing"
@@ -15,6 +14,7 @@ import (
 	"github.com/retry/retry"
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/classifier"
+	"github.com/retry/retry/internal/proptest"
 )
 
 const sec = time.Second
@@ -96,12 +96,7 @@ func TestOnlySeededJitterRepeats(t *testing.T) {
 	assert.NotEqual(t, waits(b, 5), waits(b, 5))
 }
 
-// The seed is fixed so that a run is repeatable; -rapid.seed tries others.
-func init() {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "5000"), flag.Set("rapid.nofailfile", "true")); err != nil {
-		panic(err)
-	}
-}
+func init() { proptest.Seed(5000) }
 
 func TestWaitsStayWithinBoundsForAnyAttempt(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -1,7 +1,6 @@
 package amqpretry
 
 import (
-	"flag"
 	"maps"
 	"sync"
 	"testing"
@@ -9,6 +8,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
+
+	"github.com/retry/retry/internal/proptest"
 )
 
 // A ledger settles tags as a broker does.
@@ -35,8 +36,9 @@ func (l *ledger) Ack(tag uint64, multiple bool) error     { return l.settle(tag,
 func (l *ledger) Nack(tag uint64, multiple, _ bool) error { return l.settle(tag, multiple, "reject") }
 func (l *ledger) Reject(tag uint64, _ bool) error         { return l.settle(tag, false, "reject") }
 
+func init() { proptest.Seed(100) }
+
 func TestBatchedAcksSettleExactlyWhatWasAcknowledged(t *testing.T) {
-	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		broker, want := &ledger{settled: map[uint64]string{}}, map[uint64]string{}
 		batcher := newAckBatcher(broker, rapid.IntRange(1, 40).Draw(t, "prefetch"))

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"iter"
@@ -26,6 +25,7 @@ import (
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/circuitbreaker"
 	"github.com/retry/retry/classifier"
+	"github.com/retry/retry/internal/proptest"
 	"github.com/retry/retry/internal/script"
 	"github.com/retry/retry/listener"
 	"github.com/retry/retry/policy"
@@ -429,12 +429,7 @@ func TestRestarting(t *testing.T) {
 	})
 }
 
-// The seed is fixed so that a run is repeatable; -rapid.seed tries others.
-func init() {
-	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "500"), flag.Set("rapid.nofailfile", "true")); err != nil {
-		panic(err)
-	}
-}
+func init() { proptest.Seed(500) }
 
 func TestEveryGoodItemIsWrittenOnceWhereverTheStepIsStopped(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

@@ -13,6 +13,7 @@ import (
 	"github.com/retry/retry/adapters/amqpconn"
 	"github.com/retry/retry/adapters/amqpretry"
 	"github.com/retry/retry/internal/amqptest"
+	"github.com/retry/retry/internal/measure"
 )
 
 // Every contender has the same prefetch, and the same persistent messages.
@@ -40,31 +41,31 @@ func newLab(broker *amqptest.Broker) *lab {
 }
 
 func (l *lab) dial(url string) *amqpconn.Conn {
-	return must(amqpconn.Dial(l.ctx, amqpconn.Config{URLs: []string{url}, Logger: quiet}))
+	return measure.Must(amqpconn.Dial(l.ctx, amqpconn.Config{URLs: []string{url}, Logger: quiet}))
 }
 
 // withQueue runs f on a new work queue that holds n messages, numbered from 0.
 func (l *lab) withQueue(n int, f func(queue string) float64) float64 {
 	queue := amqptest.Name()
-	check(amqpretry.DeclareQueue(l.ctx, l.conn, amqpretry.Topology{}, amqpretry.Queue{Name: queue}))
+	measure.Check(amqpretry.DeclareQueue(l.ctx, l.conn, amqpretry.Topology{}, amqpretry.Queue{Name: queue}))
 	l.fill(queue, n, 0)
-	ch := must(l.conn.Channel(l.ctx))
+	ch := measure.Must(l.conn.Channel(l.ctx))
 	defer ch.Close(l.ctx)
 	result := f(queue)
 	for _, suffix := range []string{"", ".dead", ".suspect"} {
-		check(ch.DeleteQueue(l.ctx, queue+suffix))
+		measure.Check(ch.DeleteQueue(l.ctx, queue+suffix))
 	}
 	return result
 }
 
 // fill publishes n messages, one every interval, and waits for the confirms.
 func (l *lab) fill(queue string, n int, interval time.Duration) {
-	check(l.broker.Do(func(ch *amqp.Channel) error {
+	measure.Check(l.broker.Do(func(ch *amqp.Channel) error {
 		start := time.Now()
 		confirms := make([]*amqp.DeferredConfirmation, n)
 		for i := range confirms {
 			time.Sleep(time.Until(start.Add(time.Duration(i) * interval)))
-			confirms[i] = must(ch.PublishWithDeferredConfirm("", queue, true, false, amqp.Publishing{
+			confirms[i] = measure.Must(ch.PublishWithDeferredConfirm("", queue, true, false, amqp.Publishing{
 				MessageId: strconv.Itoa(i), DeliveryMode: amqp.Persistent, Body: make([]byte, bodySize),
 			}))
 		}
@@ -79,12 +80,12 @@ func (l *lab) fill(queue string, n int, interval time.Duration) {
 
 // consume runs a Consumer with default settings, but for the prefetch.
 func (l *lab) consume(conn *amqpconn.Conn, queue string, handler amqpretry.Handler) (stop func()) {
-	consumer := must(amqpretry.NewConsumer(conn, amqpretry.ConsumerConfig{Queue: queue, Handler: handler, Prefetch: prefetch, Logger: quiet}))
+	consumer := measure.Must(amqpretry.NewConsumer(conn, amqpretry.ConsumerConfig{Queue: queue, Handler: handler, Prefetch: prefetch, Logger: quiet}))
 	ctx, cancel := context.WithCancel(l.ctx)
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		check(consumer.Run(ctx))
+		measure.Check(consumer.Run(ctx))
 	}()
 	return func() { cancel(); <-done }
 }

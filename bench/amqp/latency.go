@@ -54,7 +54,7 @@ func delay(l *lab, report *measure.Report) {
 // reconnect keeps the broker out of reach until the back-off is at its longest,
 // and times the first message after that, with the whole topology to restore.
 func reconnect(l *lab, report *measure.Report) {
-	proxy := must(testproxy.Start(l.broker.Addr))
+	proxy := measure.Must(testproxy.Start(l.broker.Addr))
 	defer proxy.Close()
 	conn := l.dial(amqptest.URL(proxy.Addr()))
 	defer conn.Close(l.ctx)

@@ -43,15 +43,3 @@ func run(chosen []string) int {
 	fmt.Println("RabbitMQ", broker.Version)
 	return report.Print(os.Stdout)
 }
-
-// check panics rather than exits, so that the broker's files are removed.
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
-}

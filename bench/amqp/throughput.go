@@ -16,11 +16,11 @@ import (
 // loop is the plain consume-and-ack loop. before runs ahead of each ack.
 func (l *lab) loop(queue string, n int, before func(amqp.Delivery)) float64 {
 	t := newTally(n)
-	check(l.broker.Do(func(ch *amqp.Channel) error {
-		check(ch.Qos(prefetch, 0, false))
-		for d := range must(ch.Consume(queue, "", false, false, false, false, nil)) {
+	measure.Check(l.broker.Do(func(ch *amqp.Channel) error {
+		measure.Check(ch.Qos(prefetch, 0, false))
+		for d := range measure.Must(ch.Consume(queue, "", false, false, false, false, nil)) {
 			before(d)
-			check(d.Ack(false))
+			measure.Check(d.Ack(false))
 			if t.add() {
 				break
 			}
@@ -60,10 +60,10 @@ func (existing) ExchangeDeclare(*amqp.Channel, string, wamqp.Config) error { ret
 func (l *lab) watermill(queue string, n int) float64 {
 	config := wamqp.NewDurableQueueConfig(l.broker.URL())
 	config.Consume.Qos.PrefetchCount, config.TopologyBuilder = prefetch, existing{}
-	subscriber := must(wamqp.NewSubscriber(config, watermill.NopLogger{}))
+	subscriber := measure.Must(wamqp.NewSubscriber(config, watermill.NopLogger{}))
 	defer subscriber.Close()
 	t := newTally(n)
-	for m := range must(subscriber.Subscribe(l.ctx, queue)) {
+	for m := range measure.Must(subscriber.Subscribe(l.ctx, queue)) {
 		m.Ack()
 		if t.add() {
 			break
@@ -76,12 +76,12 @@ func (l *lab) watermill(queue string, n int) float64 {
 // stays for the rest of the round.
 func failure(l *lab, report *measure.Report) {
 	const level, wait = "retry.v1.163840ms", 163_835 * time.Millisecond
-	ch := must(l.conn.Channel(l.ctx))
+	ch := measure.Must(l.conn.Channel(l.ctx))
 	defer ch.Close(l.ctx)
 	on := func(n int, f func(queue string, n int) float64) func() float64 {
 		return func() float64 {
 			rate := l.withQueue(n, func(queue string) float64 { return f(queue, n) })
-			if must(ch.PurgeQueue(l.ctx, level)) != n {
+			if measure.Must(ch.PurgeQueue(l.ctx, level)) != n {
 				panic("the level does not hold every message once")
 			}
 			return rate
@@ -96,9 +96,9 @@ func failure(l *lab, report *measure.Report) {
 			return t.rateUntil(time.Now())
 		}),
 		on(2_000, func(queue string, n int) (rate float64) {
-			check(l.broker.Do(func(out *amqp.Channel) error {
+			measure.Check(l.broker.Do(func(out *amqp.Channel) error {
 				rate = l.loop(queue, n, func(d amqp.Delivery) {
-					must(out.PublishWithDeferredConfirm(level, queue, true, false, amqp.Publishing{
+					measure.Must(out.PublishWithDeferredConfirm(level, queue, true, false, amqp.Publishing{
 						Headers: amqp.Table{"go-retry-bit-14": "1"}, MessageId: d.MessageId, DeliveryMode: amqp.Persistent, Body: d.Body,
 					})).Wait()
 				})

@@ -20,21 +20,21 @@ func backlog(r *measure.Report, empty *server) {
 	loaded := startServer()
 	defer loaded.close()
 	config := redisjob.ClientConfig{IDWindow: time.Millisecond}
-	client := must(redisjob.NewClient(loaded.rdb, config))
-	inspector := must(redisjob.NewInspector(loaded.rdb, redisjob.InspectorConfig{}))
+	client := measure.Must(redisjob.NewClient(loaded.rdb, config))
+	inspector := measure.Must(redisjob.NewInspector(loaded.rdb, redisjob.InspectorConfig{}))
 
 	stop := work(loaded, func(context.Context, *redisjob.Job[email]) error { return retry.Permanent(io.EOF) })
 	for _, delay := range []time.Duration{0, 24 * time.Hour} {
 		requests := slices.Repeat([]redisjob.Request{{Type: jobType, Args: payload, Delay: delay}}, batch)
 		for range million / batch {
-			must(client.EnqueueBatch(background, redisjob.Batch{Jobs: requests}))
+			measure.Must(client.EnqueueBatch(background, redisjob.Batch{Jobs: requests}))
 		}
 	}
-	for must(inspector.Stats(background)).Dead < million || must(loaded.rdb.DBSize(background).Result()) > 100 {
+	for measure.Must(inspector.Stats(background)).Dead < million || measure.Must(loaded.rdb.DBSize(background).Result()) > 100 {
 		time.Sleep(100 * time.Millisecond)
 	}
 	stop()
-	if stats := must(inspector.Stats(background)); stats.Dead != million || stats.Queues[0].Scheduled != million {
+	if stats := measure.Must(inspector.Stats(background)); stats.Dead != million || stats.Queues[0].Scheduled != million {
 		panic(fmt.Sprintf("the backlog is %+v", stats))
 	}
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/retry/retry/adapters/keyring"
 	"github.com/retry/retry/adapters/redisjob"
+	"github.com/retry/retry/internal/measure"
 )
 
 const (
@@ -40,16 +41,16 @@ func peer(s *server) contender {
 	client := asynq.NewClientFromRedisClient(s.rdb)
 	return contender{
 		enqueue: func(ctx context.Context) {
-			must(client.EnqueueContext(ctx, asynq.NewTask(jobType, must(json.Marshal(payload)))))
+			measure.Must(client.EnqueueContext(ctx, asynq.NewTask(jobType, measure.Must(json.Marshal(payload)))))
 		},
 		work: func(decode bool, each func()) func() {
 			// The interval is the sleep on an empty queue, which only delays the shutdown.
 			worker := asynq.NewServerFromRedisClient(s.rdb, asynq.Config{
 				Concurrency: concurrency, LogLevel: asynq.FatalLevel, TaskCheckInterval: 50 * time.Millisecond,
 			})
-			check(worker.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+			measure.Check(worker.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
 				if decode {
-					check(json.Unmarshal(task.Payload(), new(email)))
+					measure.Check(json.Unmarshal(task.Payload(), new(email)))
 				}
 				each()
 				return nil
@@ -59,13 +60,15 @@ func peer(s *server) contender {
 	}
 }
 
-var keys = must(keyring.Parse(must(keyring.Generate("2026-01"))))
+var keys = measure.Must(keyring.Parse(measure.Must(keyring.Generate("2026-01"))))
 
 func ours(s *server, config redisjob.ClientConfig) contender {
 	config.Keyring = keys
-	client := must(redisjob.NewClient(s.rdb, config))
+	client := measure.Must(redisjob.NewClient(s.rdb, config))
 	return contender{
-		enqueue: func(ctx context.Context) { must(client.Enqueue(ctx, redisjob.Request{Type: jobType, Args: payload})) },
+		enqueue: func(ctx context.Context) {
+			measure.Must(client.Enqueue(ctx, redisjob.Request{Type: jobType, Args: payload}))
+		},
 		work: func(decode bool, each func()) func() {
 			if decode {
 				return work(s, func(context.Context, *redisjob.Job[email]) error { each(); return nil })
@@ -76,7 +79,7 @@ func ours(s *server, config redisjob.ClientConfig) contender {
 }
 
 func work[T any](s *server, handler func(context.Context, *redisjob.Job[T]) error) (stop func()) {
-	worker := must(redisjob.NewWorker(s.rdb, redisjob.WorkerConfig{
+	worker := measure.Must(redisjob.NewWorker(s.rdb, redisjob.WorkerConfig{
 		Concurrency: concurrency, Keyring: keys, Logger: slog.New(slog.DiscardHandler),
 	}))
 	redisjob.Handle(worker, jobType, handler, redisjob.HandlerConfig{})
@@ -85,6 +88,6 @@ func work[T any](s *server, handler func(context.Context, *redisjob.Job[T]) erro
 	go func() { done <- worker.Run(ctx) }()
 	return func() {
 		cancel()
-		check(<-done)
+		measure.Check(<-done)
 	}
 }

@@ -37,10 +37,10 @@ func lateness(s *server, wait time.Duration) []float64 {
 		late <- time.Since(job.Args).Seconds() * 1000
 		return nil
 	})()
-	client := must(redisjob.NewClient(s.rdb, redisjob.ClientConfig{}))
+	client := measure.Must(redisjob.NewClient(s.rdb, redisjob.ClientConfig{}))
 	for range samples {
 		time.Sleep(5*time.Millisecond + rand.N(10*time.Millisecond))
-		must(client.Enqueue(background, redisjob.Request{Type: jobType, Args: time.Now()}))
+		measure.Must(client.Enqueue(background, redisjob.Request{Type: jobType, Args: time.Now()}))
 	}
 	sorted := make([]float64, samples)
 	for i := range sorted {

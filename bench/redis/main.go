@@ -38,9 +38,9 @@ func run() int {
 		}
 	}
 	if *profile != "" {
-		file := must(os.Create(*profile))
+		file := measure.Must(os.Create(*profile))
 		defer file.Close()
-		check(pprof.StartCPUProfile(file))
+		measure.Check(pprof.StartCPUProfile(file))
 		defer pprof.StopCPUProfile()
 	}
 	s := startServer()
@@ -51,15 +51,4 @@ func run() int {
 	}
 	fmt.Println("Redis", s.info("redis_version"), "on loopback, with no persistence")
 	return r.Print(os.Stdout)
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
 }

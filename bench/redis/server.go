@@ -7,6 +7,7 @@ import (
 
 	"github.com/redis/go-redis/v9"
 
+	"github.com/retry/retry/internal/measure"
 	"github.com/retry/retry/internal/redistest"
 )
 
@@ -19,7 +20,7 @@ type server struct {
 }
 
 func startServer() *server {
-	process := must(redistest.Start())
+	process := measure.Must(redistest.Start())
 	// Asynq uses a connection for each job that it finishes, so none must wait for one.
 	return &server{process, redis.NewClient(&redis.Options{Addr: process.Addr(), PoolSize: 2 * concurrency})}
 }
@@ -29,15 +30,17 @@ func (s *server) close() {
 	s.process.Close()
 }
 
-func (s *server) flush() { check(s.rdb.FlushAll(background).Err()) }
+func (s *server) flush() { measure.Check(s.rdb.FlushAll(background).Err()) }
 
 func (s *server) info(field string) string {
-	_, rest, _ := strings.Cut(must(s.rdb.Info(background).Result()), "\n"+field+":")
+	_, rest, _ := strings.Cut(measure.Must(s.rdb.Info(background).Result()), "\n"+field+":")
 	value, _, _ := strings.Cut(rest, "\r")
 	return value
 }
 
-func (s *server) number(field string) float64 { return must(strconv.ParseFloat(s.info(field), 64)) }
+func (s *server) number(field string) float64 {
+	return measure.Must(strconv.ParseFloat(s.info(field), 64))
+}
 
 // cpu returns the seconds of CPU that the server has used.
 func (s *server) cpu() float64 { return s.number("used_cpu_sys") + s.number("used_cpu_user") }

@@ -132,7 +132,7 @@ func memory(r *measure.Report, s *server) {
 		produce(background, c, 1000, 16) // opens the connections and loads the scripts
 		before := s.number("used_memory")
 		produce(background, c, n, 16)
-		for expire && must(s.rdb.DBSize(background).Result()) > 100 {
+		for expire && measure.Must(s.rdb.DBSize(background).Result()) > 100 {
 			time.Sleep(100 * time.Millisecond)
 		}
 		time.Sleep(time.Second) // for Redis to shrink its tables

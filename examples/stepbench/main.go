@@ -52,19 +52,19 @@ func main() {
 func load(fill func(*sql.DB)) func() float64 {
 	return func() float64 {
 		dir, err := os.MkdirTemp("", "stepbench")
-		check(err)
+		measure.Check(err)
 		defer os.RemoveAll(dir)
 		db, err := people.Open(filepath.Join(dir, "people.db"))
-		check(err)
+		measure.Check(err)
 		defer db.Close()
-		check(people.CreateTables(ctx, db))
+		measure.Check(people.CreateTables(ctx, db))
 
 		start := time.Now()
 		fill(db)
 		elapsed := time.Since(start)
 
 		var n int
-		check(db.QueryRowContext(ctx, `SELECT count(*) FROM people`).Scan(&n))
+		measure.Check(db.QueryRowContext(ctx, `SELECT count(*) FROM people`).Scan(&n))
 		if n != *rows {
 			log.Fatalf("loaded %d rows of %d", n, *rows)
 		}
@@ -80,13 +80,13 @@ func byHand(checkpoints bool) func(*sql.DB) {
 				continue
 			}
 			tx, err := db.BeginTx(ctx, nil)
-			check(err)
-			check(people.Insert(ctx, tx, chunk))
+			measure.Check(err)
+			measure.Check(people.Insert(ctx, tx, chunk))
 			if checkpoints {
 				_, err = tx.ExecContext(ctx, `REPLACE INTO checkpoints VALUES ('people', ?)`, n)
-				check(err)
+				measure.Check(err)
 			}
-			check(tx.Commit())
+			measure.Check(tx.Commit())
 			chunk = chunk[:0]
 		}
 	}
@@ -102,7 +102,7 @@ func byStep(checkpoints bool) func(*sql.DB) {
 			Input: "people", Reader: step.FromSeq(upTo(*rows)), Writer: writer, ChunkSize: chunkSize,
 			Process: func(_ context.Context, n int) (people.Person, error) { return people.Generate(n), nil },
 		}).Run(ctx)
-		check(err)
+		measure.Check(err)
 	}
 }
 
@@ -113,7 +113,7 @@ func bare(items int, progress func(step.Counts)) {
 		Process: func(_ context.Context, n int) (int, error) { return n, nil },
 		Writer:  step.Writer[int]{Write: func(context.Context, step.Chunk[int]) error { return nil }},
 	}).Run(ctx)
-	check(err)
+	measure.Check(err)
 }
 
 // peak returns the most live heap seen, in bytes, looking every 100,000 items.
@@ -136,11 +136,5 @@ func upTo(n int) iter.Seq2[int, error] {
 				return
 			}
 		}
-	}
-}
-
-func check(err error) {
-	if err != nil {
-		log.Fatal(err)
 	}
 }

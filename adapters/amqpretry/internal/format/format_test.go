@@ -2,7 +2,6 @@ package format_test
 
 import (
 	"encoding/json"
-	"flag"
 	"fmt"
 	"math"
 	"os"
@@ -16,14 +15,10 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/amqpretry/internal/format"
+	"github.com/retry/retry/internal/proptest"
 )
 
-func TestMain(m *testing.M) {
-	if err := flag.Set("rapid.seed", "1"); err != nil {
-		panic(err)
-	}
-	m.Run()
-}
+func init() { proptest.Seed(100) }
 
 func deliver(p amqp.Publishing) *amqp.Delivery {
 	return &amqp.Delivery{
