@@ -136,10 +136,7 @@ func TestUsageErrorsExit2AndNameTheCause(t *testing.T) {
 }
 
 func TestEveryCommandsHelpHasAnExample(t *testing.T) {
-	for _, command := range []string{
-		"schedule", "check", "simulate contention", "simulate outage", "stats", "dead list", "dead show", "dead replay",
-		"dead delete", "pause", "resume", "keys generate", "keys usage", "keys rotate",
-	} {
+	for _, command := range commands {
 		assert.Regexp(t, `(?s)Examples?:\s+retryctl `+command, ok(t, command+" --help"))
 	}
 }
