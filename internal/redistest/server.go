@@ -148,12 +148,22 @@ func (s *Server) Close() {
 	os.RemoveAll(s.dir)
 }
 
+func (s *Server) dial() *redis.Client {
+	return redis.NewClient(&redis.Options{Addr: s.Addr(), Protocol: 2})
+}
+
 // do sends one command on a connection of its own, and returns the reply as text.
 func (s *Server) do(args ...any) (string, error) {
-	client := redis.NewClient(&redis.Options{Addr: s.Addr(), Protocol: 2})
+	client := s.dial()
 	defer client.Close()
 	reply, err := client.Do(context.Background(), args...).Result()
 	return fmt.Sprint(reply), err
+}
+
+// try is do for a command whose reply does not matter.
+func (s *Server) try(args ...any) error {
+	_, err := s.do(args...)
+	return err
 }
 
 // await polls a command until its reply contains want.
