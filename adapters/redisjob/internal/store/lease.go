@@ -225,7 +225,7 @@ func (p *Partition) Fence(ctx context.Context, w *Watch, ttl time.Duration) ([]E
 // Held passes what a lease holds to visit, a page at a time. A claim may come
 // up twice.
 func (p *Partition) Held(ctx context.Context, lease string, visit func([]Claim) error) error {
-	return scanPairs(ctx, p.rdb.HScan, p.prefix+"held:"+lease, func(pairs []string) error {
+	return p.scanPairs(ctx, "HSCAN", "held:"+lease, func(pairs []string) error {
 		claims := make([]Claim, len(pairs)/2)
 		for i := range claims {
 			claims[i] = Claim{pairs[2*i], pairs[2*i+1]}

@@ -26,6 +26,7 @@ var (
 	exhumeScript    = load("common", "exhume")
 	statsScript     = load("common", "stats")
 	pageScript      = load("common", "page")
+	scanScript      = load("common", "scan")
 	replaceScript   = load("common", "replace")
 )
 

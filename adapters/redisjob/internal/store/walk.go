@@ -3,8 +3,6 @@ package store
 import (
 	"context"
 	"math"
-
-	"github.com/redis/go-redis/v9"
 )
 
 // A Place is where an entry is.
@@ -36,7 +34,7 @@ func (p *Partition) Walk(ctx context.Context, visit func(Page) error) error {
 		return err
 	}
 	for _, queue := range queues {
-		if err := scanPairs(ctx, p.rdb.ZScan, p.prefix+"scheduled:"+queue, pager(Scheduled, queue, 0, visit)); err != nil {
+		if err := p.scanPairs(ctx, "ZSCAN", "scheduled:"+queue, pager(Scheduled, queue, 0, visit)); err != nil {
 			return err
 		}
 		if err := p.walkQueue(ctx, queue, visit); err != nil {
@@ -48,11 +46,11 @@ func (p *Partition) Walk(ctx context.Context, visit func(Page) error) error {
 		return err
 	}
 	for _, lease := range leases {
-		if err := scanPairs(ctx, p.rdb.HScan, p.prefix+"held:"+lease, pager(Running, "", 1, visit)); err != nil {
+		if err := p.scanPairs(ctx, "HSCAN", "held:"+lease, pager(Running, "", 1, visit)); err != nil {
 			return err
 		}
 	}
-	return scanPairs(ctx, p.rdb.ZScan, p.prefix+"dead", pager(Buried, "", 0, visit))
+	return p.scanPairs(ctx, "ZSCAN", "dead", pager(Buried, "", 0, visit))
 }
 
 // pager makes pages of the first (0) or second (1) halves of pairs.
@@ -86,23 +84,27 @@ func (p *Partition) walkQueue(ctx context.Context, queue string, visit func(Page
 	}
 }
 
-type scanFunc func(ctx context.Context, key string, cursor uint64, match string, count int64) *redis.ScanCmd
-
-func scanPairs(ctx context.Context, scan scanFunc, key string, visit func(pairs []string) error) error {
-	for cursor := uint64(0); ; {
-		from := cursor
-		cmd, err := await(ctx, func() (*redis.ScanCmd, error) {
-			cmd := scan(ctx, key, from, "", pageSize)
-			return cmd, cmd.Err()
-		})
+// scanPairs passes a hash or a sorted set to visit, a page at a time. It starts
+// again if another process answers, after a restart, a failover or a move of the
+// slot: each orders the members in its own way, so the cursor would skip some.
+func (p *Partition) scanPairs(ctx context.Context, command, name string, visit func(pairs []string) error) error {
+	const start = "0"
+	for cursor, issuer := start, ""; ; {
+		r, err := p.run(ctx, scanScript, command, name, cursor, pageSize)
 		if err != nil {
 			return err
 		}
-		var pairs []string
-		if pairs, cursor = cmd.Val(); len(pairs) > 0 {
+		server, next, pairs := r.text(), r.text(), r.list().texts()
+		if r.failure() != nil {
+			return r.failure()
+		} else if cursor != start && server != issuer {
+			cursor = start
+			continue
+		}
+		if len(pairs) > 0 {
 			err = visit(pairs)
 		}
-		if err != nil || cursor == 0 {
+		if cursor, issuer = next, server; err != nil || cursor == start {
 			return err
 		}
 	}
