@@ -179,7 +179,7 @@ type Watch struct {
 	// last is the time of the latest call, and since that of the first in an
 	// unbroken run of calls.
 	last, since int64
-	// broken is set once a run has been broken.
+	// broken is set once a run has been broken, or a call has failed.
 	broken bool
 }
 
@@ -208,6 +208,7 @@ func (p *Partition) Fence(ctx context.Context, w *Watch, ttl time.Duration) ([]E
 	deadline := w.last + millis(ttl/2)
 	r, err := p.run(ctx, fenceScript, scope, deadline)
 	if err != nil {
+		w.broken = true // the trouble may be older than this reaper
 		return nil, err
 	}
 	now := r.number()
