@@ -98,11 +98,11 @@ func (p *Partition) tryAppend(ctx context.Context, d Durability, groups []*group
 	}) {
 		return false
 	}
-	keys, args := make([]string, 0, len(groups)+1), make([]any, 0, len(groups)+4)
+	keys, args := make([]string, 0, len(groups)+2), make([]any, 0, len(groups)+4)
 	for _, g := range groups {
 		keys, args = append(keys, p.prefix+"seen:"+g.items[0].ID), append(args, &g.items[0].Entry)
 	}
-	keys, args = append(keys, p.prefix+"queue:"+first.Queue), append(args, millis(d.Window), &p.prefix, &first.Queue)
+	keys, args = append(keys, p.prefix+"queue:"+first.Queue, p.keys[1]), append(args, millis(d.Window), &p.prefix, &first.Queue)
 	if first.SealedBy != "" {
 		args = append(args, &first.SealedBy)
 	}

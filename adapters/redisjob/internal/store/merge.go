@@ -2,9 +2,11 @@ package store
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/retry/retry/adapters/redisjob/internal/spawn"
 )
@@ -36,8 +38,26 @@ const (
 	crowd = 6
 )
 
-// Enqueue adds all of the items or none.
+// Enqueue adds all of the items or none. It waits a while for a slot that is
+// moving.
 func (p *Partition) Enqueue(ctx context.Context, d Durability, items []Item) Result {
+	result := p.offer(ctx, d, items)
+	if !moving(result.Err) {
+		return result
+	}
+	for start := time.Now(); moving(result.Err) && time.Since(start) < moveWait; {
+		select {
+		case <-ctx.Done():
+		case <-time.After(movePoll):
+		}
+		result = p.offer(ctx, d, items)
+	}
+	// Before the refusal, go-redis may have sent a call whose reply was lost.
+	result.Unknown = result.Unknown || result.Err != nil && errors.Is(result.Err, ctx.Err())
+	return result
+}
+
+func (p *Partition) offer(ctx context.Context, d Durability, items []Item) Result {
 	if err := ctx.Err(); err != nil {
 		return Result{Err: err}
 	}

@@ -127,7 +127,7 @@ func (s *Store) Find(ctx context.Context) ([]*Partition, error) {
 		if l.tagged {
 			prefix = fmt.Sprintf("{%s:%d}:", s.namespace, i)
 		}
-		partitions[i] = &Partition{Index: i, rdb: s.rdb, prefix: prefix, keys: []string{prefix + "meta"}}
+		partitions[i] = &Partition{Index: i, rdb: s.rdb, prefix: prefix, keys: []string{prefix + "meta", prefix + absentKey}}
 	}
 	s.partitions.CompareAndSwap(nil, &partitions)
 	return *s.partitions.Load(), nil

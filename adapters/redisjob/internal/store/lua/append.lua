@@ -2,13 +2,13 @@
 -- its own, with no delay and no unique key. It writes the same. It does without
 -- common.lua, whose definitions are made anew at each call.
 --
--- KEYS: each job's seen key, then the queue.
+-- KEYS: each job's seen key, the queue, then the absent key (see common.lua).
 -- ARGV: each job's entry, the id window in ms, the prefix, the queue's name, and
 --   the id of the jobs' encryption key if they have one.
 --
 -- After an error nothing has been added, and the caller takes the long way.
 local call, keys, args = redis.call, KEYS, ARGV
-local n = #keys - 1
+local n = #keys - 2
 local window, fresh = args[n + 1], 0
 for i = 1, n do
   if call('SET', keys[i], '1', 'NX', 'PX', window) then

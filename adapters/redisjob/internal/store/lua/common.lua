@@ -1,7 +1,8 @@
 -- The start of every script but append.lua.
 --
 -- KEYS[1] is the partition's meta hash. Every other key is made from its
--- prefix, and so lies in the same cluster slot.
+-- prefix, and so lies in the same cluster slot. KEYS[2] never exists, which makes
+-- a Cluster refuse the script while that slot's keys are split over two nodes.
 --
 -- Scripts do not roll back. Each writes an entry's new place before it clears
 -- the old one, or checks first that the write cannot fail. Bookkeeping uses
