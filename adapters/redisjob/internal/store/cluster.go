@@ -1,6 +1,8 @@
 package store
 
 import (
+	"context"
+	"errors"
 	"time"
 
 	"github.com/redis/go-redis/v9"
@@ -32,4 +34,17 @@ func moving(err error) bool {
 	_, ask := redis.IsAskError(err)
 	_, moved := redis.IsMovedError(err)
 	return ask || moved || redis.IsTryAgainError(err)
+}
+
+// reroute has a Cluster client look for a new primary, in the background, if err
+// says that a node did not answer. go-redis does so by itself when connections
+// are refused, but goes on calling a silent node until its periodic reload.
+func reroute(ctx context.Context, rdb redis.UniversalClient, err error) {
+	cluster, ok := rdb.(*redis.ClusterClient)
+	if !ok || err == nil || errors.Is(err, context.Canceled) {
+		return
+	}
+	if _, answered := errors.AsType[redis.Error](err); !answered {
+		cluster.ReloadState(ctx)
+	}
 }

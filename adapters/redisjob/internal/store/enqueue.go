@@ -107,6 +107,7 @@ func (p *Partition) tryAppend(ctx context.Context, d Durability, groups []*group
 		args = append(args, &first.SealedBy)
 	}
 	err := appendScript.Run(ctx, p.rdb, keys, args...).Err()
+	reroute(ctx, p.rdb, err)
 	if err != nil && (refused(err) || strings.Contains(err.Error(), "WRONGTYPE")) {
 		return false // the long script can tell which of them are stored already
 	}

@@ -45,6 +45,7 @@ func load(names ...string) *redis.Script {
 // run calls a script, and returns a reader of its reply.
 func (p *Partition) run(ctx context.Context, script *redis.Script, args ...any) (reply, error) {
 	value, err := await(ctx, func() (any, error) { return script.Run(ctx, p.rdb, p.keys, args...).Result() })
+	reroute(ctx, p.rdb, err)
 	return newReply(value), err
 }
 

@@ -174,6 +174,7 @@ func (s *Store) recorded(ctx context.Context, wanted int) (layout, error) {
 	if errors.Is(err, redis.Nil) {
 		return layout{}, nil
 	} else if err != nil {
+		reroute(ctx, s.rdb, err)
 		return layout{}, err
 	}
 	n, err := strconv.Atoi(strings.Trim(text, "{}"))
