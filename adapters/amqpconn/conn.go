@@ -144,7 +144,7 @@ func (c *Conn) Publisher(ctx context.Context) (*Publisher, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Publisher{ch}, nil
+	return newPublisher(ch), nil
 }
 
 func (c *Conn) publishingLink(ctx context.Context) (*link, error) {

@@ -210,6 +210,7 @@ var (
 	startOK         = method{10, 11}
 	connectionOpen  = method{10, 40}
 	channelOpen     = method{20, 10}
+	channelClose    = method{20, 40}
 	exchangeDeclare = method{40, 10}
 	exchangeBind    = method{40, 30}
 	queueDeclare    = method{50, 10}

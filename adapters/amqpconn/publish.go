@@ -23,16 +23,6 @@ type Message struct {
 	amqp.Publishing
 }
 
-// A Publisher is a channel on the connection that a [Conn] keeps for
-// publishing. It is safe for concurrent use.
-type Publisher struct{ channel *Channel }
-
-// Publish is [Channel.Publish].
-func (p *Publisher) Publish(ctx context.Context, m Message) error { return p.channel.Publish(ctx, m) }
-
-// Close is [Channel.Close].
-func (p *Publisher) Close(ctx context.Context) error { return p.channel.Close(ctx) }
-
 // Publish sends m and waits for the broker to confirm it. Concurrent calls
 // share their round trips. A publish that is repeated may arrive twice.
 //

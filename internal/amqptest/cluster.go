@@ -12,6 +12,15 @@ import (
 	"github.com/retry/retry/internal/testserver"
 )
 
+// MayStickToLostLeader reports whether b's release is older than the first that
+// is known to be free of this bug: a sender whose first message to a quorum
+// queue finds the recorded leader's node down is rejected until it is back.
+func (b *Broker) MayStickToLostLeader() bool {
+	var major, minor, patch int
+	_, err := fmt.Sscanf(b.Version, "%d.%d.%d", &major, &minor, &patch)
+	return err == nil && slices.Compare([]int{major, minor, patch}, []int{3, 12, 13}) < 0
+}
+
 // AddNode starts another node and joins it to b's cluster. Stop it before b,
 // whose port mapper it uses.
 func (b *Broker) AddNode(ctx context.Context) (_ *Broker, err error) {
