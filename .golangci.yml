@@ -1,6 +1,4 @@
 version: "2"
-run:
-  build-tags: [cluster]
 linters:
   default: standard
   enable:

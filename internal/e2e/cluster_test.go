@@ -1,12 +1,10 @@
-//go:build cluster
-
 package e2e
 
 import (
 	"context"
 	"errors"
+	"os"
 	"strconv"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -20,7 +18,19 @@ import (
 	"github.com/retry/retry/backoff"
 	"github.com/retry/retry/internal/amqptest"
 	"github.com/retry/retry/internal/testserver"
+	"github.com/retry/retry/policy"
 )
+
+// restartForwarders is the cure that docs/amqp-limits.md gives to operators.
+const restartForwarders = `Sup = rabbit_fifo_dlx_sup,
+  [begin ok = supervisor:terminate_child(Sup, W), {ok, _} = supervisor:start_child(Sup, [element(2, S)]), element(2, S) end
+   || {_, W, _, _} <- supervisor:which_children(Sup), S <- [sys:get_state(W)], map_size(element(8, S)) > 0].`
+
+func TestTheDocumentedCureIsTheTestedOne(t *testing.T) {
+	page, err := os.ReadFile("../../docs/amqp-limits.md")
+	require.NoError(t, err)
+	assert.Contains(t, string(page), "rabbitmqctl eval '"+restartForwarders+"'")
+}
 
 func TestLosingOneOfThreeRabbitMQNodesLosesNoMessage(t *testing.T) {
 	first, err := amqptest.Start(t.Context(), amqptest.Options{})
@@ -30,11 +40,12 @@ func TestLosingOneOfThreeRabbitMQNodesLosesNoMessage(t *testing.T) {
 	require.NoError(t, err)
 	defer first.Stop()
 	urls := []string{first.URL()}
+	var survivors []*amqptest.Broker
 	for range 2 {
 		node, err := first.AddNode(t.Context())
 		require.NoError(t, err)
 		defer node.Stop()
-		urls = append(urls, node.URL())
+		urls, survivors = append(urls, node.URL()), append(survivors, node)
 	}
 
 	// The first node has the connections, and so leads every queue.
@@ -69,23 +80,38 @@ func TestLosingOneOfThreeRabbitMQNodesLosesNoMessage(t *testing.T) {
 	running.Go(func() { assert.NoError(t, consumer.Run(ctx)) })
 
 	const messages = 400
+	// Publishes may be rejected until the queue has a new leader.
+	patiently := &retry.Template{Policy: policy.MaxAttempts(30), BackOff: backoff.Fixed(time.Second)}
 	for i := range messages {
 		if i == messages/2 {
 			first.Kill() // with retries waiting in the levels
 		}
-		require.NoError(t, (&retry.Template{BackOff: backoff.Fixed(time.Second)}).Execute(ctx, func(ctx context.Context) error {
+		require.NoError(t, patiently.Execute(ctx, func(ctx context.Context) error {
 			_, err := publisher.Publish(ctx, amqpretry.Message{ID: strconv.Itoa(i), RoutingKey: "work"})
 			return err
 		}))
 	}
-	if strings.HasPrefix(first.Version, "3.") {
-		// A level whose leader was lost may forward nothing until that node is back.
-		require.NoError(t, first.Restart(ctx))
-	}
-	amqptest.Eventually(t, "every message succeeds", func() bool {
+	succeeded := func() int {
 		mu.Lock()
 		defer mu.Unlock()
-		return len(done) == messages
+		return len(done)
+	}
+	// The first node stays dead. Only a release with the known bug gets help,
+	// and only once nothing has moved for longer than the broker's own retry.
+	count, moved := 0, time.Now()
+	amqptest.Eventually(t, "every message to succeed", func() bool {
+		if n := succeeded(); n > count {
+			count, moved = n, time.Now()
+		}
+		if first.MayStickToLostLeader() && time.Since(moved) > 8*time.Second {
+			for _, node := range survivors {
+				restarted, err := node.Ctl(ctx, "eval", restartForwarders)
+				require.NoError(t, err)
+				t.Logf("stalled at %d of %d; restarted the forwarders of %s", count, messages, restarted)
+			}
+			moved = time.Now()
+		}
+		return count == messages
 	})
 	assert.NotEqual(t, first.Addr, conn.Health().Addr)
 }
