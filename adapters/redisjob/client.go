@@ -76,7 +76,8 @@ func NewClient(rdb redis.UniversalClient, config ClientConfig) (*Client, error) 
 	}}, nil
 }
 
-// Enqueue adds a job and returns its id.
+// Enqueue adds a job and returns its id. While a Cluster moves the job's slot, it
+// waits for up to 5 seconds.
 //
 // If the error matches [ErrOutcomeUnknown], the job may have been added, and
 // the id is returned too: set it as the request's ID and call again. After any

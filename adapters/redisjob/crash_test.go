@@ -17,7 +17,7 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/adapters/redisjob"
-	"github.com/retry/retry/internal/redistest"
+	"github.com/retry/retry/internal/testserver"
 )
 
 // childEnv makes the test binary a worker process.
@@ -69,11 +69,11 @@ func runChild(text string) {
 	panic(fmt.Sprint("the worker stopped: ", w.Run(context.Background())))
 }
 
-func (r *rig) spawn(lease time.Duration) *redistest.Process {
+func (r *rig) spawn(lease time.Duration) *testserver.Process {
 	spec, _ := json.Marshal(childSpec{r.server.Addr(), lease})
 	cmd := exec.Command(os.Args[0])
 	cmd.Env, cmd.Stderr = append(os.Environ(), childEnv+"="+string(spec)), r.logs
-	child, err := redistest.Spawn(cmd)
+	child, err := testserver.Spawn(cmd)
 	require.NoError(r, err)
 	r.Cleanup(child.Kill)
 	return child

@@ -5,11 +5,13 @@
 package amqptest
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -48,7 +50,7 @@ type Broker struct {
 
 	script       string
 	env          []string
-	epmd, server *child
+	epmd, server *testserver.Process
 }
 
 // Start starts a broker and waits until it accepts connections. Its processes
@@ -78,7 +80,8 @@ func Start(ctx context.Context, options Options) (_ *Broker, err error) {
 	if err := b.configure(options, ports[1], ports[2]); err != nil {
 		return nil, err
 	}
-	if b.epmd, err = spawn(b.env, dir, "epmd", "-address", "127.0.0.1", "-port", strconv.Itoa(ports[1])); err != nil {
+	// The shell finds it on the broker's own PATH.
+	if b.epmd, err = b.spawn(nil, "sh", "-c", `exec epmd "$@"`, "sh", "-address", "127.0.0.1", "-port", strconv.Itoa(ports[1])); err != nil {
 		return nil, err
 	}
 	if err := b.Restart(ctx); err != nil {
@@ -116,6 +119,12 @@ func (b *Broker) configure(options Options, epmdPort, distPort int) error {
 	return nil
 }
 
+func (b *Broker) spawn(output io.Writer, program string, args ...string) (*testserver.Process, error) {
+	cmd := exec.Command(program, args...)
+	cmd.Env, cmd.Dir, cmd.Stdout, cmd.Stderr = b.env, b.Dir, output, output
+	return testserver.Spawn(cmd)
+}
+
 // URL returns the broker's URL, with the credentials.
 func (b *Broker) URL() string { return URL(b.Addr) }
 
@@ -124,7 +133,7 @@ func URL(addr string) string { return "amqp://" + User + ":" + Password + "@" + 
 
 // Kill ends the broker with SIGKILL, and keeps its data.
 func (b *Broker) Kill() {
-	b.server.kill()
+	b.server.Kill()
 	b.server = nil
 }
 
@@ -132,7 +141,8 @@ func (b *Broker) Kill() {
 // data, and waits until it accepts connections.
 func (b *Broker) Restart(ctx context.Context) (err error) {
 	b.Kill()
-	if b.server, err = spawn(b.env, b.Dir, b.script); err != nil {
+	var output bytes.Buffer // readable once the server has exited
+	if b.server, err = b.spawn(&output, b.script); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Minute)
@@ -145,8 +155,8 @@ func (b *Broker) Restart(ctx context.Context) (err error) {
 		}
 		select {
 		case <-time.After(100 * time.Millisecond):
-		case <-b.server.exited:
-			return fmt.Errorf("the broker exited:\n%s", b.server.output.String())
+		case <-b.server.Exited():
+			return fmt.Errorf("the broker exited:\n%s", &output)
 		case <-ctx.Done():
 			return fmt.Errorf("the broker did not come up: %w", errors.Join(ctx.Err(), err))
 		}
@@ -167,7 +177,7 @@ func (b *Broker) Ctl(ctx context.Context, args ...string) (string, error) {
 // Stop ends the broker and deletes its data.
 func (b *Broker) Stop() {
 	b.Kill()
-	b.epmd.kill()
+	b.epmd.Kill()
 	b.epmd = nil
 	os.RemoveAll(b.Dir)
 }

@@ -9,12 +9,12 @@ import (
 	"time"
 
 	"github.com/retry/retry/internal/engine"
-	"github.com/retry/retry/internal/redistest"
+	"github.com/retry/retry/internal/testserver"
 )
 
 // A fleet keeps worker processes running, as a supervisor would.
 type fleet struct {
-	processes [workers]atomic.Pointer[redistest.Process]
+	processes [workers]atomic.Pointer[testserver.Process]
 	// exits counts the deaths of workers, of any cause.
 	exits atomic.Int64
 	wg    sync.WaitGroup
@@ -46,7 +46,7 @@ func (f *fleet) runOne(ctx context.Context, i int, addr string, l *ledger) error
 	defer from.Close()
 	cmd := exec.Command(self, append(os.Args[1:len(os.Args):len(os.Args)], "-worker-of", addr)...)
 	cmd.Stdout, cmd.Stderr = to, os.Stderr
-	p, err := redistest.Spawn(cmd)
+	p, err := testserver.Spawn(cmd)
 	to.Close()
 	if err != nil {
 		return err

@@ -29,7 +29,7 @@ var ErrMissing = errors.New("no Redis server")
 
 // A Server is one server process and its directory.
 type Server struct {
-	*Process
+	*testserver.Process
 	port, spare int
 	dir         string
 	args        []string
@@ -106,7 +106,7 @@ func (s *Server) Restart() error {
 	}
 	cmd := exec.Command(program, append([]string{filepath.Join(s.dir, "redis.conf")}, s.args...)...)
 	cmd.Dir = s.dir
-	if s.Process, err = Spawn(cmd); err != nil {
+	if s.Process, err = testserver.Spawn(cmd); err != nil {
 		return err
 	}
 	// The log, unlike an answer on the port, cannot come from another process.

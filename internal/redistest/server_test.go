@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/retry/retry/internal/redistest"
+	"github.com/retry/retry/internal/testserver"
 )
 
 func TestAServerDiesWithTheProgramThatStartedIt(t *testing.T) {
@@ -27,7 +28,7 @@ func TestAServerDiesWithTheProgramThatStartedIt(t *testing.T) {
 	cmd.Env = append(os.Environ(), asParent+"=1", "TMPDIR="+t.TempDir())
 	out, err := cmd.StdoutPipe()
 	require.NoError(t, err)
-	parent, err := redistest.Spawn(cmd)
+	parent, err := testserver.Spawn(cmd)
 	require.NoError(t, err)
 	defer parent.Kill()
 	addr, err := bufio.NewReader(out).ReadString('\n')

@@ -92,7 +92,7 @@ func (p *Partition) graves(ctx context.Context, span Span, limit int64) ([]Grave
 	if span.NewestFirst {
 		read = p.rdb.ZRevRangeByScoreWithScores
 	}
-	found, err := await(ctx, func() ([]redis.Z, error) {
+	found, err := await(ctx, p.rdb, func() ([]redis.Z, error) {
 		return read(ctx, p.prefix+"dead", &redis.ZRangeBy{Min: span.Oldest, Max: span.Newest, Count: limit}).Result()
 	})
 	graves := make([]Grave, len(found))
@@ -113,7 +113,7 @@ func (p *Partition) Scores(ctx context.Context, ids []string) (scores []float64,
 	for i, id := range ids {
 		lookups[i] = pipe.ZRangeByLex(ctx, index, &redis.ZRangeBy{Min: "[" + id + "\x00", Max: "(" + id + "\x01"})
 	}
-	if _, err := await(ctx, func() ([]redis.Cmder, error) { return pipe.Exec(ctx) }); err != nil {
+	if _, err := await(ctx, p.rdb, func() ([]redis.Cmder, error) { return pipe.Exec(ctx) }); err != nil {
 		return nil, false, err
 	}
 	for _, lookup := range lookups {
@@ -168,7 +168,7 @@ func (p *Partition) Exhume(ctx context.Context, mode Mode, batch []*Exhumation) 
 
 // Now returns the time of the partition's server.
 func (p *Partition) Now(ctx context.Context) (time.Time, error) {
-	return await(ctx, func() (time.Time, error) {
+	return await(ctx, p.rdb, func() (time.Time, error) {
 		node, err := p.node(ctx)
 		if err != nil {
 			return time.Time{}, err

@@ -157,7 +157,7 @@ func (p *Partition) AwaitWork(ctx context.Context, name string, queues []Queue) 
 	for _, q := range queues {
 		keys = append(keys, p.prefix+"wake:"+q.Name)
 	}
-	_, err = await(ctx, func() ([]string, error) { return p.rdb.BLPop(ctx, time.Second, keys...).Result() })
+	_, err = await(ctx, p.rdb, func() ([]string, error) { return p.rdb.BLPop(ctx, time.Second, keys...).Result() })
 	if errors.Is(err, redis.Nil) {
 		return false, nil
 	}

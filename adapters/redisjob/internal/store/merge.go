@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/retry/retry/adapters/redisjob/internal/spawn"
+	"github.com/retry/retry/internal/engine"
 )
 
 // A merger sends the groups that arrive during one call together in the next.
@@ -46,10 +47,7 @@ func (p *Partition) Enqueue(ctx context.Context, d Durability, items []Item) Res
 		return result
 	}
 	for start := time.Now(); moving(result.Err) && time.Since(start) < moveWait; {
-		select {
-		case <-ctx.Done():
-		case <-time.After(movePoll):
-		}
+		engine.Sleep(ctx, movePoll)
 		result = p.offer(ctx, d, items)
 	}
 	// Before the refusal, go-redis may have sent a call whose reply was lost.

@@ -44,15 +44,15 @@ func load(names ...string) *redis.Script {
 
 // run calls a script, and returns a reader of its reply.
 func (p *Partition) run(ctx context.Context, script *redis.Script, args ...any) (reply, error) {
-	value, err := await(ctx, func() (any, error) { return script.Run(ctx, p.rdb, p.keys, args...).Result() })
-	reroute(ctx, p.rdb, err)
+	value, err := await(ctx, p.rdb, func() (any, error) { return script.Run(ctx, p.rdb, p.keys, args...).Result() })
 	return newReply(value), err
 }
 
 // await returns when call does or ctx ends. By default go-redis does not watch
 // a context while it reads, so an abandoned call runs on until the client's own
 // timeouts end it.
-func await[T any](ctx context.Context, call func() (T, error)) (T, error) {
+func await[T any](ctx context.Context, rdb redis.UniversalClient, call func() (T, error)) (_ T, err error) {
+	defer func() { reroute(ctx, rdb, err) }()
 	var zero T
 	if ctx.Done() == nil {
 		return call()

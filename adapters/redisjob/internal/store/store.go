@@ -92,7 +92,7 @@ func (s *Store) Cluster() bool { return s.cluster }
 // Closed reports whether the client itself is closed. One call can get the same
 // error from a Cluster node that the client has just dropped.
 func (s *Store) Closed(ctx context.Context) bool {
-	_, err := await(ctx, func() (string, error) { return s.rdb.Ping(ctx).Result() })
+	_, err := await(ctx, s.rdb, func() (string, error) { return s.rdb.Ping(ctx).Result() })
 	return errors.Is(err, redis.ErrClosed)
 }
 
@@ -164,17 +164,16 @@ func (l layout) String() string {
 }
 
 func (s *Store) record(ctx context.Context, l layout) error {
-	_, err := await(ctx, func() (bool, error) { return s.rdb.SetNX(ctx, s.layoutKey(), l.String(), 0).Result() })
+	_, err := await(ctx, s.rdb, func() (bool, error) { return s.rdb.SetNX(ctx, s.layoutKey(), l.String(), 0).Result() })
 	return err
 }
 
 // recorded returns the zero layout if there is no record.
 func (s *Store) recorded(ctx context.Context, wanted int) (layout, error) {
-	text, err := await(ctx, func() (string, error) { return s.rdb.Get(ctx, s.layoutKey()).Result() })
+	text, err := await(ctx, s.rdb, func() (string, error) { return s.rdb.Get(ctx, s.layoutKey()).Result() })
 	if errors.Is(err, redis.Nil) {
 		return layout{}, nil
 	} else if err != nil {
-		reroute(ctx, s.rdb, err)
 		return layout{}, err
 	}
 	n, err := strconv.Atoi(strings.Trim(text, "{}"))
@@ -209,7 +208,7 @@ func (p *Partition) node(ctx context.Context) (redis.UniversalClient, error) {
 func Blockable(ctx context.Context, partitions []*Partition) []bool {
 	blockable, taken := make([]bool, len(partitions)), map[*redis.Client]int{}
 	for i, p := range partitions {
-		node, _ := await(ctx, func() (redis.UniversalClient, error) { return p.node(ctx) })
+		node, _ := await(ctx, p.rdb, func() (redis.UniversalClient, error) { return p.node(ctx) })
 		client, _ := node.(*redis.Client)
 		taken[client]++
 		blockable[i] = client == nil || taken[client] <= client.Options().PoolSize/2
@@ -220,7 +219,7 @@ func Blockable(ctx context.Context, partitions []*Partition) []bool {
 // EvictionPolicy returns the server's maxmemory-policy, or "" if it does not
 // say. It asks INFO, since hosted servers often refuse CONFIG.
 func (p *Partition) EvictionPolicy(ctx context.Context) (string, error) {
-	return await(ctx, func() (string, error) {
+	return await(ctx, p.rdb, func() (string, error) {
 		node, err := p.node(ctx)
 		if err != nil {
 			return "", err

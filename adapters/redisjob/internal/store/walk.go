@@ -29,7 +29,7 @@ type Page struct {
 // ends or is written anew, which [Partition.SealedWrites] counts. A job that
 // moves may be seen twice.
 func (p *Partition) Walk(ctx context.Context, visit func(Page) error) error {
-	queues, err := await(ctx, func() ([]string, error) { return p.rdb.SMembers(ctx, p.prefix+"queues").Result() })
+	queues, err := await(ctx, p.rdb, func() ([]string, error) { return p.rdb.SMembers(ctx, p.prefix+"queues").Result() })
 	if err != nil {
 		return err
 	}
@@ -41,7 +41,7 @@ func (p *Partition) Walk(ctx context.Context, visit func(Page) error) error {
 			return err
 		}
 	}
-	leases, err := await(ctx, func() ([]string, error) { return p.rdb.ZRange(ctx, p.prefix+"leases", 0, -1).Result() })
+	leases, err := await(ctx, p.rdb, func() ([]string, error) { return p.rdb.ZRange(ctx, p.prefix+"leases", 0, -1).Result() })
 	if err != nil {
 		return err
 	}
@@ -127,5 +127,5 @@ func (p *Partition) Replace(ctx context.Context, page Page, entries map[int]stri
 // SealedWrites returns, by key id, a value that changes with each write of an
 // entry that is encrypted under that key.
 func (p *Partition) SealedWrites(ctx context.Context) (map[string]string, error) {
-	return await(ctx, func() (map[string]string, error) { return p.rdb.HGetAll(ctx, p.prefix+"sealed").Result() })
+	return await(ctx, p.rdb, func() (map[string]string, error) { return p.rdb.HGetAll(ctx, p.prefix+"sealed").Result() })
 }

@@ -1,4 +1,4 @@
-package redistest
+package testserver
 
 import (
 	"os/exec"
@@ -34,8 +34,11 @@ func Spawn(cmd *exec.Cmd) (*Process, error) {
 // Exited is closed when the process has ended.
 func (p *Process) Exited() <-chan struct{} { return p.exited }
 
-// Kill ends the process with no warning, and waits for it.
+// Kill ends the process with no warning, and waits for it. p may be nil.
 func (p *Process) Kill() {
+	if p == nil {
+		return
+	}
 	p.kill.Do(func() { _ = p.cmd.Process.Kill() }) // it may have ended by itself
 	<-p.exited
 }
