@@ -34,7 +34,11 @@ type BudgetConfig struct {
 //
 // A spent budget stops an execution with [retry.BudgetSpent]. In a queue it
 // postpones the work instead.
-type Budget struct{ bucket bucket }
+type Budget struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
+	bucket bucket
+}
 
 // NewBudget returns a full budget. It panics if a field of config is negative
 // or not finite.
@@ -44,7 +48,7 @@ func NewBudget(config BudgetConfig) *Budget {
 	must.Be(config.Burst >= 0, constructor, "Burst", "at least 0", config.Burst)
 	must.Be(config.Refill >= 0, constructor, "Refill", "at least 0", config.Refill)
 	burst := float64(cmp.Or(config.Burst, 10))
-	b := &Budget{bucket{
+	b := &Budget{bucket: bucket{
 		ratio: cmp.Or(config.Ratio, 0.1), burst: burst, refill: cmp.Or(config.Refill, time.Second), tokens: burst,
 	}}
 	b.bucket.full.Store(true)

@@ -15,6 +15,8 @@ import (
 // A Retrier adds retries and dead letters to a consume loop of your own. It is
 // safe for concurrent use.
 type Retrier struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	courier *courier
 	raw     *amqp.Connection
 }
@@ -49,7 +51,7 @@ func NewRetrier(ctx context.Context, conn *amqp.Connection, config ConsumerConfi
 	if err != nil {
 		return nil, errors.Join(err, borrowed.Close(ctx))
 	}
-	return &Retrier{c, conn}, nil
+	return &Retrier{courier: c, raw: conn}, nil
 }
 
 // Handle runs the handler on d and settles d, exactly once: do not settle it

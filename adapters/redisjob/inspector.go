@@ -28,6 +28,8 @@ type InspectorConfig struct {
 // An Inspector shows and repairs a namespace, safely beside running workers.
 // It is safe for concurrent use. A namespace that was never used looks empty.
 type Inspector struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	store *store.Store
 	keys  *keyring.Keyring
 }
