@@ -1,6 +1,7 @@
 package retry_test
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -41,13 +42,19 @@ func TestCodeInTheDocsIsCompiledSomewhere(t *testing.T) {
 	}
 }
 
-func TestLinksInTheDocsLeadToFiles(t *testing.T) {
-	link := regexp.MustCompile(`\]\(([^)#:\s]+)(#[^)]*)?\)`)
+func TestLinksInTheDocsLeadToFilesAndHeadings(t *testing.T) {
+	link := regexp.MustCompile(`\]\(([^)#:\s]*)(?:#([^)]+))?\)`)
 	code := regexp.MustCompile("(?s)```.*?```|`[^`]*`")
-	for path, text := range filesEndingIn(t, ".md") {
+	pages := filesEndingIn(t, ".md")
+	for path, text := range pages {
 		for _, match := range link.FindAllStringSubmatch(code.ReplaceAllString(text, ""), -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(path), match[1]))
+			target := filepath.Join(filepath.Dir(path), cmp.Or(match[1], filepath.Base(path)))
+			_, err := os.Stat(target)
 			assert.NoError(t, err, path)
+			if match[2] != "" {
+				heading := "(?mi)^#+ " + strings.ReplaceAll(match[2], "-", "[ -]") + "\r?$"
+				assert.True(t, regexp.MustCompile(heading).MatchString(pages[target]), "%s links to %s#%s", path, target, match[2])
+			}
 		}
 	}
 }

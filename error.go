@@ -105,6 +105,8 @@ func (e *Error) Timeout() bool { return guard.IsTimeout(e.Err) || guard.IsTimeou
 // handler. It does not wrap the value, so a panic with a permanent error is not
 // permanent.
 type PanicError struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Value is what was passed to panic.
 	Value any
 	// Stack is the goroutine's stack at the panic.
@@ -119,14 +121,15 @@ type ending struct {
 	reason   Reason
 	cause    error
 	unserved time.Duration
-	hurried  bool // the deadline was the context's
+	deadline time.Time // the context's, if that is why
 }
 
 // ended returns the ending for a context that is done.
 func ended(ctx context.Context, unserved time.Duration) ending {
 	e := ending{reason: Cancelled, cause: engine.Ended(ctx), unserved: unserved}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		e.reason, e.hurried = Deadline, true
+		e.reason = Deadline
+		e.deadline, _ = ctx.Deadline()
 	}
 	return e
 }
@@ -146,6 +149,6 @@ func newError(name string, end ending, attempts int, last error, called bool) *E
 	}
 	return &Error{
 		Name: name, Reason: end.reason, Attempts: attempts, Err: last, Cause: end.cause,
-		RetryAfter: end.unserved, summary: marker.Summarize(m, end.hurried),
+		RetryAfter: end.unserved, summary: marker.Summarize(m, end.deadline),
 	}
 }

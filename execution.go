@@ -143,7 +143,11 @@ func (x *execution) settle(err, expired error, held *admission) {
 	case interrupted != nil && !x.queued:
 		x.stop(ended(x.ctx, m.Wait))
 	case reason != "":
-		x.stop(ending{reason: reason, unserved: m.Wait, hurried: x.hurried})
+		end := ending{reason: reason, unserved: m.Wait}
+		if x.hurried {
+			end.deadline = x.deadline
+		}
+		x.stop(end)
 	default:
 		if refusal := x.foresee(wait, m); refusal != nil {
 			x.stop(refused(refusal, m.Wait))

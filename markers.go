@@ -39,7 +39,7 @@ type Marker struct {
 	// Snooze is set by [Snooze].
 	Snooze bool
 	// AtLeast is set if Wait is a lower bound: by [AtLeast], or by a template
-	// that gave up with a wait unserved.
+	// that gave up with a wait unserved, as at an open breaker.
 	AtLeast bool
 	// Wait is the wait that was asked for, or zero.
 	Wait time.Duration
@@ -52,25 +52,30 @@ func MarkerOf(err error) Marker {
 	return Marker{
 		Permanent: m.Kind == marker.Permanent,
 		Snooze:    m.Kind == marker.Snooze,
-		AtLeast:   m.Kind != marker.Snooze && m.Kind != marker.After && m.Wait > 0,
+		AtLeast:   m.Kind == marker.AtLeast || m.Kind == marker.Refused,
 		Wait:      m.Wait,
 	}
 }
 
 // Marked returns d as an error that [MarkerOf] reads, for a queue whose handlers
-// answer with errors alone. It wraps Err, and is nil for [Done]. [Stop] is
+// answer with errors alone. It wraps Err, and is nil only for [Done]. [Stop] is
 // permanent. [Wait] has an exact, positive wait, and is a snooze if no attempt
 // was spent.
 func (d Decision) Marked() error {
-	kind := marker.After
+	kind, err := marker.After, d.Err
+	if err == nil { // a decision made by hand must not pass for a success
+		err = &Error{Reason: d.Reason, Attempts: d.State.Attempts}
+	}
 	switch {
-	case d.Action != Wait:
-		return Permanent(d.Err)
+	case d.Action == Done:
+		return nil
+	case d.Action == Stop:
+		return Permanent(err)
 	case d.Reason != "" || d.State.Snoozed:
 		kind = marker.Snooze
 	}
 	// A wait of zero would leave the choice to the reader's own back-off.
-	return &marker.Error{Mark: marker.Mark{Kind: kind, Wait: max(d.Wait, 1)}, Err: d.Err}
+	return &marker.Error{Mark: marker.Mark{Kind: kind, Wait: max(d.Wait, 1)}, Err: err}
 }
 
 func mark(kind marker.Kind, d time.Duration, err error) error {

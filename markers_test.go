@@ -163,7 +163,7 @@ func TestMarkerOfReadsTheWinningMarker(t *testing.T) {
 		"Permanent, wrapped":   {fmt.Errorf("x: %w", retry.Permanent(errA)), retry.Marker{Permanent: true}},
 		"After":                {retry.After(sec, errA), retry.Marker{Wait: sec}},
 		"AtLeast":              {retry.AtLeast(sec, errA), retry.Marker{AtLeast: true, Wait: sec}},
-		"Permanent, undone":    {retry.AtLeast(0, retry.Permanent(errA)), retry.Marker{}},
+		"Permanent, undone":    {retry.AtLeast(0, retry.Permanent(errA)), retry.Marker{AtLeast: true}},
 		"Snooze":               {retry.Snooze(sec), retry.Marker{Snooze: true, Wait: sec}},
 		"Snooze and a failure": {errors.Join(retry.Snooze(sec), errA), retry.Marker{Wait: sec}},
 		"an unserved wait":     {gaveUp, retry.Marker{AtLeast: true, Wait: sec}},
@@ -192,4 +192,6 @@ func TestAMarkedDecisionReadsBackAndKeepsItsError(t *testing.T) {
 		assert.ErrorIs(t, err, c.d.Err, name)
 		assert.Equal(t, fmt.Sprint(c.d.Err), fmt.Sprint(err), name)
 	}
+	assert.EqualError(t, retry.Decision{Action: retry.Stop, Reason: retry.Exhausted}.Marked(), "retry: exhausted")
+	assert.Error(t, retry.Decision{}.Marked())
 }

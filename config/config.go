@@ -44,6 +44,8 @@ type File struct {
 
 // An Error is a mistake in a file.
 type Error struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// Path is the file's, if it came from [Load].
 	Path string
 	// Line counts from 1. It is 0 if the mistake has no one place.

@@ -26,10 +26,11 @@ func (o BulkOptions) report(done int) {
 	}
 }
 
-// ReplayDead puts the selected jobs at the back of their queues, oldest first,
-// and returns how many, also beside an error. A job keeps its id, arguments and
-// history, and starts again at its first attempt. One that dies again meanwhile
-// is not replayed again. The filter needs IDs or All. No keys are needed.
+// ReplayDead puts the selected jobs at the back of their queues, in the order
+// of the filter, and returns how many, also beside an error. A job keeps its id,
+// arguments and history, and starts again at its first attempt. One that dies
+// again meanwhile is not replayed again. The filter needs IDs or All. No keys
+// are needed.
 //
 // A job whose unique key another now holds stays dead. The rest are replayed,
 // and the error matches the first [*DuplicateError].

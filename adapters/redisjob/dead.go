@@ -48,6 +48,8 @@ type Dead struct {
 
 // A Failure is one item of a job's history.
 type Failure struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// At is when the run ended, by the worker's clock.
 	At time.Time
 	// Attempt is the number of the run.

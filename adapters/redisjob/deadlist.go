@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -36,7 +37,8 @@ type DeadFilter struct {
 // ListDead returns the selected jobs, oldest first. For the next page, set the
 // filter's After, or with NewestFirst its Before, to the last one's DiedAt. That
 // skips none: jobs that died in the same microsecond share a page, even if it
-// then exceeds the Limit.
+// then exceeds the Limit. Only on a Cluster can a job that dies meanwhile land on
+// an earlier page, if its node's clock is behind.
 func (in *Inspector) ListDead(ctx context.Context, filter DeadFilter) ([]Dead, error) {
 	var found []Dead
 	size := cmp.Or(filter.Limit, 100)
@@ -97,9 +99,19 @@ func (in *Inspector) scanDead(ctx context.Context, f DeadFilter, visit func(*cor
 	if err != nil {
 		return err
 	}
+	// The partitions are read at different moments. Up to a death that had happened
+	// before the first of those, each has all of its own, so a page leaves no gap.
+	horizon := math.Inf(-1)
+	for _, p := range partitions {
+		latest, err := p.LatestDeath(ctx)
+		if err != nil {
+			return err
+		}
+		horizon = max(horizon, latest)
+	}
 	yards := make([]*graveyard, len(partitions))
 	for i, p := range partitions {
-		if yards[i], err = openGraveyard(ctx, p, f); err != nil {
+		if yards[i], err = openGraveyard(ctx, p, f, horizon); err != nil {
 			return err
 		}
 	}
@@ -148,12 +160,12 @@ func (f *DeadFilter) precedes(a, b store.Grave) bool {
 
 // openGraveyard leaves out the jobs that die from now on, so that a replay never
 // meets one of its own that has died again.
-func openGraveyard(ctx context.Context, p *store.Partition, f DeadFilter) (*graveyard, error) {
+func openGraveyard(ctx context.Context, p *store.Partition, f DeadFilter, horizon float64) (*graveyard, error) {
 	top, err := p.LatestDeath(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if !f.Before.IsZero() {
+	if top = min(top, horizon); !f.Before.IsZero() {
 		top = min(top, store.Score(f.Before))
 	}
 	span := store.Span{Oldest: "-inf", Newest: store.Bound(top, true), NewestFirst: f.NewestFirst}
@@ -175,6 +187,7 @@ func openGraveyard(ctx context.Context, p *store.Partition, f DeadFilter) (*grav
 	if err != nil || !complete {
 		return scan, err
 	}
+	scores = slices.DeleteFunc(scores, func(score float64) bool { return score > top })
 	slices.Sort(scores)
 	if scores = slices.Compact(scores); f.NewestFirst {
 		slices.Reverse(scores)

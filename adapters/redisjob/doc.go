@@ -39,6 +39,8 @@ var (
 
 // A DuplicateError says that another job holds a unique key.
 type DuplicateError struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// UniqueKey is the key, and ID the job that holds it.
 	UniqueKey, ID string
 }

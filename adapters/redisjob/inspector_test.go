@@ -146,6 +146,22 @@ func TestPagesListEachDeadJobOnceWhileTheSetChanges(t *testing.T) {
 	assert.Equal(t, idsOf(all[len(first):]), idsOf(rest[:len(rest)-5]))
 }
 
+func TestPagesSkipNoneOfTheJobsThatDieMeanwhile(t *testing.T) {
+	const jobs = 1000
+	r := newRig(t)
+	r.client = r.newClient(redisjob.ClientConfig{Partitions: 8})
+	r.fill(jobs, redisjob.Request{MaxAttempts: 1})
+	serve(r, redisjob.WorkerConfig{}, fail)
+	var listed []redisjob.Dead
+	for filter, last := (redisjob.DeadFilter{}), false; !last; {
+		last = r.census().Dead == jobs
+		if listed = append(listed, r.listAll(filter)...); len(listed) > 0 {
+			filter.After = listed[len(listed)-1].DiedAt
+		}
+	}
+	assert.Equal(t, jobs, len(listed))
+}
+
 func TestFiltersPickTheSameJobsForListsAndBulkWork(t *testing.T) {
 	r := newRig(t)
 	r.kill(3, redisjob.Request{})

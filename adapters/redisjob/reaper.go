@@ -14,12 +14,13 @@ import (
 func (s *shift) maintain(ctx context.Context, p *store.Partition) {
 	var watch store.Watch
 	var checked time.Time
-	untrimmed := store.Span{Oldest: "-inf"}
+	var untrimmed store.Span
 	for {
 		round, cancel := context.WithTimeout(ctx, s.callTimeout())
 		err := s.reap(round, p, &watch)
 		if err == nil && time.Since(checked) > time.Hour {
 			checked = time.Now()
+			untrimmed.Oldest = "-inf" // for what a re-encryption or a failover kept from going
 			s.checkEviction(round, p)
 		}
 		if err == nil && p.Index == 0 {
@@ -113,7 +114,7 @@ func (s *shift) blame(ended store.Ended, claim store.Claim) (*format.Death, stor
 
 // trim deletes the dead jobs of the worker's queues that are past their retention,
 // for half a beat at most so that reaping goes on. It moves span past what it has
-// seen, so the jobs of other queues are read only once.
+// seen, so the jobs of other queues are not read at every beat.
 func (s *shift) trim(ctx context.Context, p *store.Partition, span *store.Span) error {
 	now, err := p.Now(ctx)
 	if err != nil {

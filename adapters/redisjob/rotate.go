@@ -13,6 +13,8 @@ import (
 
 // KeyUse is what depends on one encryption key.
 type KeyUse struct {
+	_ [0]func() // not comparable, so it can gain a field of any type
+
 	// KeyID is the key's id.
 	KeyID string
 	// Ready, Scheduled, Running and Dead count the jobs that need the key. One

@@ -29,7 +29,7 @@ type WorkerConfig struct {
 	Queues map[string]int
 	// Concurrency is the most jobs that run at once. The default is 10.
 	Concurrency int
-	// Template decides the retries of handlers that have none of their own. A
+	// Template supplies what a handler's own leaves unset, except the Name. A
 	// nil Policy allows 25 retries, or what the client, the job or the handler
 	// sets. A nil BackOff waits n⁴ + 15 + 10n seconds after the nth failure.
 	//

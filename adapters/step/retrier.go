@@ -27,9 +27,9 @@ type retrier struct {
 
 func newRetrier(ctx context.Context, template *retry.Template, skip classifier.Classifier, retried *int64) *retrier {
 	r := &retrier{skip: skip, retried: retried}
-	_, hurried := ctx.Deadline() // any other is the operation's own
+	deadline, hurried := ctx.Deadline() // any other is the operation's own
 	r.cutShort = classifier.Any(classifier.Is(circuitbreaker.ErrOpen), classifier.Func(func(e *retry.Error) bool {
-		return e.Reason == retry.BudgetSpent || hurried && marker.Hurried(e)
+		return e.Reason == retry.BudgetSpent || hurried && marker.Deadline(e).Equal(deadline)
 	}))
 	if template != nil {
 		r.template = *template

@@ -300,15 +300,23 @@ func TestSkipping(t *testing.T) {
 	})
 }
 
-func TestARulesTimeLimitSkipsAnItemAlsoUnderADistantDeadline(t *testing.T) {
+func TestAnItemsOwnTimeLimitSkipsItAlsoUnderADistantDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		st := (&store{bad: []int{2}}).step(3, 1)
 		st.Template = &retry.Template{Policy: policy.ByError(policy.Rule{Name: "bad", Match: classifier.Is(errBad), Policy: policy.Timeout(time.Second)})}
+		st.Process = func(ctx context.Context, n int) (int, error) {
+			if n != 3 {
+				return n, nil
+			}
+			ctx, cancel := context.WithTimeout(ctx, time.Millisecond)
+			defer cancel()
+			return 0, (&retry.Template{BackOff: backoff.Default()}).Execute(ctx, script.Loop(errBad).Run)
+		}
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		result, err := st.Run(ctx)
 		require.NoError(t, err)
-		assert.Equal(t, []int64{2, 1}, []int64{result.Written, result.Skipped})
+		assert.Equal(t, []int64{1, 2}, []int64{result.Written, result.Skipped})
 	})
 }
 

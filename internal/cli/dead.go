@@ -75,7 +75,7 @@ type deadListCommand struct {
 }
 
 func (deadListCommand) Help() string {
-	return `The oldest death comes first. On Redis, --after the last one's time gives the next page.
+	return `The oldest death comes first. On Redis, a full page ends with the flag that gets the next.
 RabbitMQ has no pages, and its first few need not be its oldest.
 
 Examples:

@@ -75,7 +75,7 @@ type failure struct {
 type storeFlags struct {
 	redisFlags
 	amqpFlags
-	Queue []string `sep:"none" placeholder:"NAME" help:"The queue. RabbitMQ needs at least one, as it cannot list them; with Redis it is a filter."`
+	Queue []string `sep:"none" placeholder:"NAME" help:"The queue. RabbitMQ needs at least one, as it cannot list them; Redis looks in all without it."`
 }
 
 // with opens the store for the time of use. With keys, letters are decrypted.

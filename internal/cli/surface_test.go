@@ -1,15 +1,22 @@
 package cli_test
 
 import (
+	"encoding/json"
 	"os"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	amqp "github.com/rabbitmq/amqp091-go"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/retry/retry/adapters/amqpretry"
+	"github.com/retry/retry/adapters/redisjob"
+	"github.com/retry/retry/internal/cli"
 )
 
 var commands = []string{
@@ -29,12 +36,42 @@ func pinned(t *testing.T, label string, names []string) {
 
 func TestTheFlagsAreThoseOnRecord(t *testing.T) {
 	flag := regexp.MustCompile(`(?m)^  (?:(-\w), |    )?(--[\w-]+)`)
+	argument := regexp.MustCompile(`<\w+>`)
 	for _, command := range commands {
-		var names []string
-		for _, match := range flag.FindAllStringSubmatch(ok(t, command+" --help"), -1) {
+		help := ok(t, command+" --help")
+		usage, _, _ := strings.Cut(help, "\n")
+		names := argument.FindAllString(usage, -1)
+		for _, match := range flag.FindAllStringSubmatch(help, -1) {
 			names = append(names, strings.Fields(match[1]+" "+match[2])...)
 		}
 		pinned(t, command, names)
+	}
+
+	var listed []string
+	for _, match := range regexp.MustCompile(`(?m)^  ([a-z]+(?: [a-z]+)?)  +[A-Z]`).FindAllStringSubmatch(ok(t, "--help"), -1) {
+		listed = append(listed, match[1])
+	}
+	assert.ElementsMatch(t, commands, listed)
+}
+
+func TestTheKeysOfAFullDeadLetterAreThoseOnRecord(t *testing.T) {
+	const x = "x"
+	now, binary := time.Now(), []byte{0xff}
+	for server, letter := range map[string]any{
+		"--redis": cli.RedisLetter(redisjob.Dead{
+			Type: x, UniqueKey: x, BatchID: x, KeyID: x, EnqueuedAt: now, DiedAt: now, Raw: binary,
+			Carrier: map[string]string{"NAME": x}, History: []redisjob.Failure{{Stack: x}},
+		}),
+		"--amqp": cli.AMQPLetter(amqpretry.Dead{KeyID: x, DiedAt: now, Exchange: x, RoutingKey: x, Publishing: amqp.Publishing{
+			Type: x, ContentType: x, ContentEncoding: x, CorrelationId: x, ReplyTo: x, MessageId: x, AppId: x, UserId: x,
+			Timestamp: now, Body: binary, Headers: amqp.Table{"NAME": 1},
+		}}),
+	} {
+		data, err := json.Marshal(letter)
+		require.NoError(t, err)
+		var value any
+		require.NoError(t, json.Unmarshal(data, &value))
+		pinned(t, "dead show FULL "+server+" --json", keyPaths("", value))
 	}
 }
 

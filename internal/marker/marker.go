@@ -57,21 +57,21 @@ func Halt(kind Kind, err error) error {
 // all the markers below it, whose waits that template may have served already.
 // The zero Summary, in an error that was built by hand, leaves them to speak.
 type Summary struct {
-	mark    Mark
-	set     bool
-	hurried bool
+	mark     Mark
+	set      bool
+	deadline time.Time
 }
 
-// Summarize returns a Summary that reads as m. hurried is for [Hurried].
-func Summarize(m Mark, hurried bool) Summary { return Summary{m, true, hurried} }
+// Summarize returns a Summary that reads as m. deadline is for [Deadline].
+func Summarize(m Mark, deadline time.Time) Summary { return Summary{m, true, deadline} }
 
 func (s *Summary) summary() Summary { return *s }
 
 type summarized interface{ summary() Summary }
 
-// Hurried reports whether a template gave up because of its context's deadline,
-// and not a limit of its policy.
-func Hurried(gaveUp summarized) bool { return gaveUp.summary().hurried }
+// Deadline returns the context's deadline that made a template give up, or zero
+// if it was something else, such as a time limit of its policy.
+func Deadline(gaveUp summarized) time.Time { return gaveUp.summary().deadline }
 
 // Of returns the mark that decides for err: the outermost one, and among
 // joined errors Permanent, then the longest wait.
