@@ -6,6 +6,7 @@ import (
 	"io"
 	"math"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -146,20 +147,33 @@ func TestPagesListEachDeadJobOnceWhileTheSetChanges(t *testing.T) {
 	assert.Equal(t, idsOf(all[len(first):]), idsOf(rest[:len(rest)-5]))
 }
 
+// beforeEach is a client hook that runs before each command.
+type beforeEach func()
+
+func (beforeEach) DialHook(next redis.DialHook) redis.DialHook { return next }
+
+func (beforeEach) ProcessPipelineHook(next redis.ProcessPipelineHook) redis.ProcessPipelineHook {
+	return next
+}
+
+func (f beforeEach) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error { f(); return next(ctx, cmd) }
+}
+
 func TestPagesSkipNoneOfTheJobsThatDieMeanwhile(t *testing.T) {
-	const jobs = 1000
+	const partitions, jobs = 3, 120
 	r := newRig(t)
-	r.client = r.newClient(redisjob.ClientConfig{Partitions: 8})
-	r.fill(jobs, redisjob.Request{MaxAttempts: 1})
-	serve(r, redisjob.WorkerConfig{}, fail)
-	var listed []redisjob.Dead
-	for filter, last := (redisjob.DeadFilter{}), false; !last; {
-		last = r.census().Dead == jobs
-		if listed = append(listed, r.listAll(filter)...); len(listed) > 0 {
-			filter.After = listed[len(listed)-1].DiedAt
+	r.client = r.newClient(redisjob.ClientConfig{Partitions: partitions})
+	r.enqueue(redisjob.Request{})
+	var died atomic.Int64
+	watched := r.server.Client(t)
+	watched.AddHook(beforeEach(func() {
+		for p := 0; p < partitions && died.Load() < jobs; p++ {
+			n := died.Add(1)
+			assert.NoError(t, r.rdb.ZAdd(t.Context(), fmt.Sprintf("{app:%d}:dead", p), redis.Z{Score: float64(n), Member: n}).Err())
 		}
-	}
-	assert.Equal(t, jobs, len(listed))
+	}))
+	assert.Equal(t, jobs, len(rigOn(t, watched).listAll(redisjob.DeadFilter{})))
 }
 
 func TestFiltersPickTheSameJobsForListsAndBulkWork(t *testing.T) {
