@@ -61,6 +61,7 @@ type run struct {
 	fleet    fleet
 	ledger   ledger
 	injected map[string]int
+	behind   bool // some items had not run when the last fault was due
 	// allowed is how many items may be sent, and accepted how many have been.
 	allowed, accepted atomic.Int64
 }
@@ -146,9 +147,14 @@ func (r *run) produce(ctx context.Context, next *atomic.Int64) {
 }
 
 // awaitProgress waits until n items have run. Lost ones never will, so it also
-// ends when none has for a long time.
+// ends when none has for a long time, or briefly if the last wait ended that way.
 func (r *run) awaitProgress(ctx context.Context, n int) {
-	for seen, since := -1, time.Now(); seen < n && ctx.Err() == nil && time.Since(since) < 5*r.target.silence(); engine.Sleep(ctx, time.Millisecond) {
+	patience, seen := 5*r.target.silence(), -1
+	if r.behind {
+		patience = time.Second
+	}
+	defer func() { r.behind = seen < n }()
+	for since := time.Now(); seen < n && ctx.Err() == nil && time.Since(since) < patience; engine.Sleep(ctx, time.Millisecond) {
 		if now := r.ledger.progress(); now > seen {
 			seen, since = now, time.Now()
 		}
