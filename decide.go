@@ -112,6 +112,7 @@ func (x *execution) decide(err error, m marker.Mark, now time.Time) (time.Durati
 		wait = max(wait, x.t.BackOff.Wait(f))
 	}
 	if !x.fits(wait, v, now) {
+		x.hurried = v.allows(wait)
 		return 0, Deadline
 	}
 	if !f.Snooze {
@@ -154,9 +155,11 @@ func (x *execution) ask(f *Failure) (v Verdict) {
 	return v
 }
 
+func (v Verdict) allows(wait time.Duration) bool { return v.MaxWait <= 0 || wait <= v.MaxWait }
+
 // fits reports whether a wait that starts now ends within the time limits.
 func (x *execution) fits(wait time.Duration, v Verdict, now time.Time) bool {
-	if v.MaxWait > 0 && wait > v.MaxWait {
+	if !v.allows(wait) {
 		return false
 	}
 	if x.deadline.IsZero() {
@@ -166,6 +169,5 @@ func (x *execution) fits(wait time.Duration, v Verdict, now time.Time) bool {
 		now = time.Now()
 	}
 	// At the deadline itself the context has ended, and no call could follow.
-	x.hurried = wait >= x.deadline.Sub(now)
-	return !x.hurried
+	return wait < x.deadline.Sub(now)
 }

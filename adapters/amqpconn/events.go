@@ -130,7 +130,7 @@ func (l *link) emit(kind EventKind, name string, err error) {
 // announce hands events to the hook until the connection has ended.
 func (c *Conn) announce() {
 	tell := func(e Event) {
-		if err := delivery.Protect(func() error { c.config.OnEvent(e); return nil }); err != nil {
+		if err := delivery.Call(func() { c.config.OnEvent(e) }); err != nil {
 			c.config.Logger.Error("amqpconn: OnEvent panicked", "error", err)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/retry/retry"
 	"github.com/retry/retry/internal/delivery"
+	"github.com/retry/retry/internal/engine"
 )
 
 // A link is a series of sockets, and all that lives on them. One goroutine, its
@@ -188,9 +189,7 @@ func (l *link) heal() error {
 			return d.Err
 		}
 		state = d.State
-		select {
-		case <-time.After(d.Wait):
-		case <-c.life.Done():
+		if !engine.Sleep(c.life, d.Wait) {
 			return nil
 		}
 	}

@@ -165,7 +165,7 @@ func (c *courier) mourn(ctx context.Context, b *job) {
 	hookCtx, cancel := context.WithCancel(context.WithoutCancel(cmp.Or(b.traced, ctx)))
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	if err := delivery.Protect(func() error { c.OnDeath(hookCtx, dead); return nil }); err != nil {
+	if err := delivery.Call(func() { c.OnDeath(hookCtx, dead) }); err != nil {
 		c.complain(b, "amqpretry: OnDeath panicked", err)
 	}
 }

@@ -252,7 +252,7 @@ func (j *judge) extract(ctx context.Context, r *format.Record) context.Context {
 			carrier[name] = text
 		}
 	}
-	if err := delivery.Protect(func() error { ctx = delivery.WithValuesOf(ctx, j.Extract(ctx, carrier)); return nil }); err != nil {
+	if err := delivery.Call(func() { ctx = delivery.WithValuesOf(ctx, j.Extract(ctx, carrier)) }); err != nil {
 		j.Logger.Error("amqpretry: Extract panicked", "id", r.ID, "error", describe(err))
 	}
 	return ctx

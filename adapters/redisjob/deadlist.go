@@ -159,13 +159,15 @@ func (f *DeadFilter) precedes(a, b store.Grave) bool {
 }
 
 // openGraveyard leaves out the jobs that die from now on, so that a replay never
-// meets one of its own that has died again.
+// meets one of its own that has died again. The horizon alone would not, as it may
+// come from a node whose clock is ahead.
 func openGraveyard(ctx context.Context, p *store.Partition, f DeadFilter, horizon float64) (*graveyard, error) {
 	top, err := p.LatestDeath(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if top = min(top, horizon); !f.Before.IsZero() {
+	top = min(top, horizon)
+	if !f.Before.IsZero() {
 		top = min(top, store.Score(f.Before))
 	}
 	span := store.Span{Oldest: "-inf", Newest: store.Bound(top, true), NewestFirst: f.NewestFirst}

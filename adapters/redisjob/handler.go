@@ -81,9 +81,7 @@ func Handle[T any](w *Worker, jobType string, f func(ctx context.Context, job *J
 		panic("redisjob.Handle: " + err.Error())
 	}
 	h := &handler{config: config, template: inherit(config.Template, w.config.Template)}
-	if h.template.Name = jobType; config.Template != nil {
-		h.template.Name = cmp.Or(config.Template.Name, jobType)
-	}
+	h.template.Name = cmp.Or(h.template.Name, jobType)
 	h.template.AttemptTimeout = cmp.Or(config.AttemptTimeout, h.template.AttemptTimeout)
 	h.concealed = shield(h.template.Listeners, w.config.Logger, true)
 	h.template.Listeners = shield(h.template.Listeners, w.config.Logger, false)
@@ -115,9 +113,12 @@ var defaultBackOff = backoff.Func(func(attempt int) time.Duration {
 	return time.Duration(n*n*n*n+15+10*n) * time.Second
 })
 
-// inherit returns own, nameless and with each unset field taken from parent.
+// inherit returns own, with each unset field but the name taken from parent.
 // Either may be nil.
 func inherit(own, parent *retry.Template) (t retry.Template) {
+	if own != nil {
+		t.Name = own.Name
+	}
 	for _, from := range []*retry.Template{own, parent, {BackOff: defaultBackOff}} {
 		if from == nil {
 			continue

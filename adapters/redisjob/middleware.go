@@ -58,7 +58,7 @@ func shield(listeners []retry.Listener, logger *slog.Logger, encrypted bool) []r
 
 // guard calls a user's function, and logs a panic instead of passing it on.
 func guard(ctx context.Context, logger *slog.Logger, what string, encrypted bool, f func()) {
-	if err := delivery.Protect(func() error { f(); return nil }); err != nil {
+	if err := delivery.Call(f); err != nil {
 		logPanic(ctx, logger, what, encrypted, err)
 	}
 }

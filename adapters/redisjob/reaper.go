@@ -7,6 +7,7 @@ import (
 
 	"github.com/retry/retry/adapters/redisjob/internal/format"
 	"github.com/retry/retry/adapters/redisjob/internal/store"
+	"github.com/retry/retry/internal/engine"
 )
 
 // maintain does a partition's housekeeping at once and then at every beat,
@@ -31,10 +32,8 @@ func (s *shift) maintain(ctx context.Context, p *store.Partition) {
 		}
 		cancel()
 		s.logMaintenance(ctx, err)
-		select {
-		case <-ctx.Done():
+		if !engine.Sleep(ctx, s.beat()) {
 			return
-		case <-time.After(s.beat()):
 		}
 	}
 }

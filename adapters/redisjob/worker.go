@@ -93,7 +93,8 @@ func NewWorker(rdb redis.UniversalClient, config WorkerConfig) (*Worker, error) 
 	c.GracePeriod, c.Lease = cmp.Or(c.GracePeriod, 20*time.Second), cmp.Or(c.Lease, 15*time.Second)
 	c.StrandedTimeout, c.MaxArgsBytes = cmp.Or(c.StrandedTimeout, 24*time.Hour), cmp.Or(c.MaxArgsBytes, defaultMaxArgsBytes)
 	c.Logger, c.Middleware = cmp.Or(c.Logger, slog.Default()), slices.Clone(c.Middleware)
-	if c.Queues = maps.Clone(c.Queues); len(c.Queues) == 0 {
+	c.Queues = maps.Clone(c.Queues)
+	if len(c.Queues) == 0 {
 		c.Queues = map[string]int{defaultQueue: 1}
 	}
 	s, err := store.New(rdb, c.Namespace, c.Partitions)

@@ -23,6 +23,9 @@ func Protect(f func() error) (err error) {
 	return f()
 }
 
+// Call is [Protect] for a hook that returns nothing.
+func Call(hook func()) error { return Protect(func() error { hook(); return nil }) }
+
 const cutMark = "…"
 
 // Clip returns text as valid UTF-8 of at most limit bytes, for storing. A cut

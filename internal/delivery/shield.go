@@ -37,7 +37,7 @@ var errBrokenGate = retry.AtLeast(0, errors.New("a listener's OnOpen panicked"))
 // may quote the plaintext.
 func Shield(listeners []retry.Listener, encrypted bool, report func(ctx context.Context, panicked error)) []retry.Listener {
 	survives := func(ctx context.Context, f func()) bool {
-		err := Protect(func() error { f(); return nil })
+		err := Call(f)
 		if err != nil {
 			report(ctx, err)
 		}
